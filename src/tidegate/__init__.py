@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from tidegate.api.asgi import GatewayApp
     from tidegate.api.errors import TidegateError
     from tidegate.api.handlers import Handlers, Progress, Question
-    from tidegate.api.host import Host
+    from tidegate.api.host import Conversation, Host
     from tidegate.api.local import open_config
     from tidegate.api.remote import connect
     from tidegate.api.results import Result, Step
     from tidegate.core.version import __version__ as __version__
 
 __all__ = [
+    "Conversation",
     "GatewayApp",
     "Handlers",
     "Host",
@@ -35,6 +36,7 @@ __all__ = [
 
 _MODULES = {
     "__version__": "core.version",
+    "Conversation": "api.host",
     "GatewayApp": "api.asgi",
     "Handlers": "api.handlers",
     "Host": "api.host",

@@ -25,9 +25,10 @@ def test_the_public_surface_is_this_and_no_more():
         return " ".join(sorted(one for one in names if not one.startswith("_")))
 
     assert {name: members(name) for name in tidegate.__all__} == {
+        "Conversation": "add_typed id",
         "GatewayApp": "lifespan",
         "Handlers": "on_call on_form on_hold on_link on_progress on_result on_sampling roots",
-        "Host": "anthropic_tools call get_prompt list_prompts list_resource_templates "
+        "Host": "anthropic_tools call conversation get_prompt list_prompts list_resource_templates "
         "list_resources list_tools openai_tools read_resource run_anthropic run_openai search",
         "Progress": "message name progress total",
         "Question": "name params",
@@ -50,7 +51,7 @@ def test_what_may_be_given_by_position_is_this_and_no_more():
         if one.kind is one.POSITIONAL_OR_KEYWORD and one.name != "self"
     }
     assert " ".join(sorted(positional)) == (
-        "GatewayApp(config) call(arguments) call(name) connect(url) get_prompt(arguments) "
+        "GatewayApp(config) call(arguments) call(name) connect(url) conversation(id) get_prompt(arguments) "
         "get_prompt(name) open_config(config) read_resource(uri) run_anthropic(reply) "
         "run_openai(reply) search(query)"
     )

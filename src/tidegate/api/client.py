@@ -1,6 +1,7 @@
 """Sends requests to a gateway, whether it runs in this process or in another."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from tidegate.api.values import to_gateway_json, to_plain_json
 from tidegate.catalog.kinds import ListKind
 from tidegate.core import clock
 from tidegate.core.builtin_names import CALL_TOOLS
+from tidegate.core.conversation import CONVERSATION_KEY, MAX_TYPED_LENGTH, MAX_TYPED_TEXTS, Conversation
 from tidegate.core.wire import questions
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import RpcError
@@ -25,6 +27,7 @@ from tidegate.pipeline.output.notes import READ_MORE_NAME
 log = logging.getLogger(__name__)
 
 _MAX_HOLD_RETRIES = 10
+_SPACE = re.compile(r"\s")
 
 
 class ClientTransport(Protocol):
@@ -35,17 +38,26 @@ class ClientTransport(Protocol):
     async def request(self, method: str, params: Object, callbacks: RequestCallbacks, use_search: bool) -> Object:
         """Send a request, and return its final result after any questions. Cancelling this cancels the request."""
 
-    async def instructions(self, use_search: bool) -> str:
+    async def instructions(self, use_search: bool, conversation_id: str | None) -> str:
         """Return the servers' instructions for a model."""
 
 
 class GatewayClient:
     """What both transports share: copying JSON, translating errors, retrying held calls and fetching pages."""
 
+    conversation_id: str | None = None
+
     def __init__(self, transport: ClientTransport, handlers: Handlers) -> None:
         self.transport = transport
         self.handlers = handlers
         self.is_open = True
+
+    def in_conversation(self, conversation_id: str) -> "ConversationClient":
+        return ConversationClient(self, conversation_id)
+
+    async def instructions(self, *, use_search: bool) -> str:
+        with as_api_errors():
+            return await self.transport.instructions(use_search, self.conversation_id)
 
     async def list_definitions(self, kind: ListKind, *, use_search: bool = False) -> list[Object]:
         listed: list[Object] = (await self.request(kind.method, {}, use_search=use_search))[kind]
@@ -61,7 +73,7 @@ class GatewayClient:
             raise TidegateError("This endpoint has no search. Connect to the gateway's /mcp.")
         callbacks = callbacks or RequestCallbacks(self.handlers, params.get("name") or params.get("uri", ""))
         if self.handlers.on_progress and method in questions.MAY_ASK:
-            params = params | {"_meta": {"progressToken": 0}}
+            params = params | {"_meta": params.get("_meta", {}) | {"progressToken": 0}}
         with as_api_errors():
             try:
                 result = await self.transport.request(method, to_gateway_json(params), callbacks, use_search)
@@ -139,3 +151,30 @@ class GatewayClient:
         except Exception:
             log.exception("A handler failed.")
             return False
+
+
+class ConversationClient(GatewayClient):
+    """A client whose every request names one conversation, and vouches for what its user has typed."""
+
+    conversation_id: str
+
+    def __init__(self, parent: GatewayClient, conversation_id: str) -> None:
+        super().__init__(parent.transport, parent.handlers)
+        self.conversation_id = conversation_id
+        self._root: GatewayClient = parent._root if isinstance(parent, ConversationClient) else parent
+        self._typed: list[str] = []
+
+    def add_typed(self, text: str) -> None:
+        """Add a text. Beyond what a request may carry, the oldest words are left out, and never half of one."""
+        typed = self._typed = [*self._typed, text.encode(errors="replace").decode()][-MAX_TYPED_TEXTS:]
+        while (excess := sum(map(len, typed)) - MAX_TYPED_LENGTH) > 0:
+            oldest = typed.pop(0)
+            if space := _SPACE.search(oldest, excess - 1):
+                typed.insert(0, oldest[space.end() :])
+
+    async def request(
+        self, method: str, params: Object, callbacks: RequestCallbacks | None = None, *, use_search: bool = False
+    ) -> Object:
+        self.is_open = self._root.is_open
+        meta = {CONVERSATION_KEY: Conversation(self.conversation_id, tuple(self._typed)).to_json()}
+        return await super().request(method, params | {"_meta": meta}, callbacks, use_search=use_search)

@@ -1,16 +1,17 @@
 """`Host`, the public interface to a gateway's tools, resources and prompts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tidegate.api.batch import ToolCallBatch
-from tidegate.api.client import GatewayClient
+from tidegate.api.client import ConversationClient, GatewayClient
 from tidegate.api.errors import TidegateError
 from tidegate.api.formats import AnthropicFormat, OpenAIFormat
 from tidegate.api.results import IncompleteResult, Result, Step
 from tidegate.api.toolbox import Toolbox
 from tidegate.catalog.kinds import ListKind
 from tidegate.core.builtin_names import SEARCH_TOOLS
+from tidegate.core.conversation import MAX_ID_LENGTH, is_conversation_id
 
 
 class Host:
@@ -25,6 +26,19 @@ class Host:
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TidegateError("Get a Host from `async with tidegate.open_config()`, or `connect`.")
+
+    def conversation(self, id: str | None = None, *, typed: str | Iterable[str] = ()) -> "Conversation":
+        """Return a view of this host whose requests belong to one conversation, which has a taint of its own.
+
+        Give the `id` of an earlier conversation to go on with it, or none to begin a new one. `typed` is as for
+        `add_typed`. A gateway that you `connect` to ignores both, unless its `guard.hosts` lists you.
+        """
+        if id is not None and not is_conversation_id(id):
+            raise TidegateError(f"A conversation's id is a string of 1 to {MAX_ID_LENGTH} printable characters.")
+        conversation = create_conversation(self._toolbox.in_conversation(id))
+        for text in typed if isinstance(typed, Iterable) and not isinstance(typed, str) else [typed]:
+            conversation.add_typed(text)
+        return conversation
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Return the definition of every tool that you may use."""
@@ -109,6 +123,33 @@ class Host:
         The calls are checked in order and run concurrently. Each gets an answer in `Step.messages`, even if it fails.
         """
         return await ToolCallBatch(self._toolbox, AnthropicFormat(), reply).run()
+
+
+class Conversation(Host):
+    """One conversation of a `Host`, with all its methods. Get one from `Host.conversation`."""
+
+    _client: ConversationClient
+
+    @property
+    def id(self) -> str:
+        """The id with which to go on with this conversation later, or in another process."""
+        return self._client.conversation_id
+
+    def add_typed(self, text: str) -> None:
+        """Vouch that the user typed this text, so that the destinations in it are trusted in this conversation.
+
+        Never give it text that a model, a tool, a file or another person wrote.
+        """
+        if not isinstance(text, str):
+            raise TidegateError("Give what the user typed as a string.")
+        self._client.add_typed(text)
+
+
+def create_conversation(toolbox: Toolbox) -> Conversation:
+    assert isinstance(toolbox.client, ConversationClient)
+    conversation = Conversation.__new__(Conversation)
+    conversation._client, conversation._toolbox = toolbox.client, toolbox
+    return conversation
 
 
 def create_host(client: GatewayClient) -> Host:

@@ -14,6 +14,7 @@ from tidegate.api.handlers import Handlers
 from tidegate.api.host import Host, create_host
 from tidegate.config import Config, data_directory, find_config, load_config
 from tidegate.core.call import Call, Caller, ClientTraits
+from tidegate.core.conversation import CONVERSATION_KEY, Conversation, parse_conversation
 from tidegate.core.principal import LOCAL
 from tidegate.core.session import local_session
 from tidegate.core.text import printable
@@ -69,13 +70,18 @@ def log_server_failure(health: Health) -> None:
 
 @asynccontextmanager
 async def open_local(
-    config: Config, data: Path, handlers: Handlers, on_health: Callable[[Health], None] = log_server_failure
+    config: Config,
+    data: Path,
+    handlers: Handlers,
+    on_health: Callable[[Health], None] = log_server_failure,
+    *,
+    is_chat: bool = False,
 ) -> AsyncIterator[tuple[GatewayClient, Runtime]]:
     """Open a gateway and a client of it. The servers are still starting when this yields."""
     traits = ClientTraits(Era.MODERN, client_capabilities(handlers))
     async with open_runtime(config, data, on_health) as runtime:
         runtime.upstreams.start(traits, list_wait=0)
-        client = GatewayClient(_LocalTransport(runtime.pipeline, traits), handlers)
+        client = GatewayClient(_LocalTransport(runtime.pipeline, traits, is_chat=is_chat), handlers)
         try:
             yield client, runtime
         finally:
@@ -109,7 +115,8 @@ class _LocalTransport:
 
     can_search = True
 
-    def __init__(self, pipeline: Pipeline, traits: ClientTraits) -> None:
+    def __init__(self, pipeline: Pipeline, traits: ClientTraits, *, is_chat: bool) -> None:
+        self._is_chat = is_chat
         self._pipeline = pipeline
         self._caller = Caller(LOCAL, traits, session=local_session())
 
@@ -117,10 +124,23 @@ class _LocalTransport:
         pipeline = self._pipeline
         if len(encode(params)) > (limit := pipeline.snapshot.config.limits.max_message):
             raise TidegateError(f"The message is over limits.max_message ({limit:,} bytes).")
-        call = Call(self._caller._replace(uses_search=use_search), method, params, callbacks.on_notification)
+        meta = params.pop("_meta", {})
+        conversation = self._conversation(meta.pop(CONVERSATION_KEY, None))
+        params |= {"_meta": meta} if meta else {}
+        caller = self._caller._replace(uses_search=use_search)
+        call = Call(caller, method, params, callbacks.on_notification, conversation=conversation)
         first = await pipeline.handle(call, callbacks.on_admitted)
         return await drive_to_completion(pipeline, call, first, callbacks.on_question)
 
-    async def instructions(self, use_search: bool) -> str:
+    async def instructions(self, use_search: bool, conversation_id: str | None) -> str:
+        conversation = self._conversation(conversation_id and {"id": conversation_id})
         caller = self._caller._replace(uses_search=use_search)
-        return str((await self._pipeline.describe(caller)).get("instructions", ""))
+        return str((await self._pipeline.describe(caller, conversation)).get("instructions", ""))
+
+    def _conversation(self, named: object) -> Conversation | None:
+        """A program in the gateway's own process is a host, unless the config says that it starts tainted."""
+        if not named or self._pipeline.snapshot.flow.is_always_tainted(LOCAL):
+            return None
+        conversation = parse_conversation(named)
+        conversation.is_own_chat = self._is_chat
+        return conversation

@@ -96,7 +96,7 @@ class _RemoteTransport:
                 question.cancel()
         return result
 
-    async def instructions(self, use_search: bool) -> str:
+    async def instructions(self, use_search: bool, conversation_id: str | None) -> str:
         session = self._sessions.get(self._endpoint(use_search).url)
         return session.instructions if session else ""
 

@@ -1,5 +1,7 @@
 """Maps the tool names that a model uses back to the gateway's tools."""
 
+import secrets
+from copy import copy
 from difflib import get_close_matches
 
 from tidegate.api.client import GatewayClient
@@ -22,6 +24,12 @@ class Toolbox:
         """The gateway's name for each tool, by the name that the model knows."""
         self._use_search: bool | None = None
         """Whether the model was last given the search tools. None until something has been listed."""
+
+    def in_conversation(self, conversation_id: str | None) -> "Toolbox":
+        """Return a toolbox for one conversation, or for a new one. It starts with what this one has listed."""
+        toolbox = copy(self)
+        toolbox.client = self.client.in_conversation(conversation_id or secrets.token_hex(12))
+        return toolbox
 
     async def list_for_model(self, *, use_search: bool) -> list[Object]:
         """Return the MCP definitions of the tools to give a model, and remember them."""

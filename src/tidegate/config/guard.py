@@ -107,6 +107,9 @@ class GuardConfig(Section):
     always_tainted: frozenset[str] = setting(
         PRINCIPAL_TAGS, "Who reads things that the gateway does not see.", default=frozenset()
     )
+    hosts: frozenset[str] = setting(
+        PRINCIPAL_TAGS, "Programs that may name conversations, and vouch for what was typed.", default=frozenset()
+    )
     approvers: Mapping[ApprovalAction, frozenset[str]] = setting(
         _approvers,
         "Who decides on held calls. If absent, the user and the administrators.",

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from tidegate.core.conversation import Conversation
 from tidegate.core.labels import DataLabel
 from tidegate.core.principal import Principal
 from tidegate.core.session import ClientSession
@@ -147,3 +148,5 @@ class Call(Struct):
     """The calls of a batch whose results are part of this call's."""
     notice: str | None = None
     """What the gateway must tell the model beside the server's result."""
+    conversation: Conversation | None = None
+    """The conversation that it names, if its caller is a host."""

@@ -35,9 +35,11 @@ class Destination(NamedTuple):
     """The entry of a trusted list that covers this place, and as little else as possible."""
     alternatives: tuple[str, ...] = ()
     """The other entries that would cover it, such as an address's domain."""
+    page: str = ""
+    """For a URL, the URL without its query. It is trusted only by a person typing it."""
 
     def is_trusted(self, trusted: Set[str]) -> bool:
-        return self.entry in trusted or not trusted.isdisjoint(self.alternatives)
+        return self.entry in trusted or not trusted.isdisjoint(self.alternatives) or self.page in trusted
 
 
 def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
@@ -53,7 +55,7 @@ def parse_destinations(text: str, *, is_fetched: bool) -> list[Destination]:
         if not is_fetched and ".." in unquote(text):
             raise UnclearDestination("as the name of a file, it leads elsewhere")
         # To trust a file called `notes.md` is not to trust that host.
-        return [url if is_url or is_fetched else Destination(fold_case(text), (url.entry, *url.alternatives))]
+        return [url if is_url or is_fetched else Destination(fold_case(text), (url.entry, *url.alternatives), url.page)]
     if "@" in text and ("." in text or is_fetched):
         raise UnclearDestination("it is neither an address nor a URL")
     return [Destination(fold_case(text))]
@@ -71,10 +73,11 @@ def parse_url(url: str) -> Destination:
         raise UnclearDestination("its host is not plainly written")
     host = host.removesuffix(f":{port}") if port == DEFAULT_PORTS[parts.scheme] else host
     site = f"https://{host}"
+    page = site + fold_case(parts.path).rstrip("/")
     if re.search(r"\.\.|[\\%;]", unquote(parts.path)):
-        return Destination(site)
+        return Destination(site, page=page)
     steps = fold_case(parts.path).split("/")[1 : _MAX_PATH_DEPTH + 1]
-    return Destination(site, tuple("/".join([site, *steps[: at + 1]]) for at in range(len(steps))))
+    return Destination(site, tuple("/".join([site, *steps[: at + 1]]) for at in range(len(steps))), page)
 
 
 def normalize_trust_entry(text: str) -> str:

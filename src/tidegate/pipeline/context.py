@@ -10,6 +10,7 @@ from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object
 from tidegate.pipeline.output.pages import ResultPage
 from tidegate.security.guards.context import GuardContext
+from tidegate.security.taint.conversation_cache import CachedConversation
 from tidegate.upstream.upstream import Upstream
 
 MAX_CALLS_TOTAL = 8_000
@@ -37,6 +38,8 @@ class CallContext(GuardContext):
     """The label to put on URIs in the result, so that they route back to this server. Empty if they need none."""
 
     # Set by the later stages.
+    open_conversation: CachedConversation
+    """Keeps the state of the call's conversation in memory, for the guards."""
     task: asyncio.Task[object] | None = None
     holds_server_slot: bool = False
     is_recorded: bool = False

@@ -8,6 +8,7 @@ from tidegate.catalog.kinds import ListKind
 from tidegate.catalog.pins.observed import PINNED_KINDS
 from tidegate.catalog.schema.surrogates import replace_lone_surrogates
 from tidegate.core.call import Call, Caller, ReadLabels
+from tidegate.core.conversation import Conversation
 from tidegate.core.labels import DataLabel
 from tidegate.core.text import shorten
 from tidegate.core.wire.capabilities import APPS
@@ -37,7 +38,7 @@ class MergedCatalog:
         self._access = access
         self._router = router
 
-    async def describe(self, caller: Caller) -> Object:
+    async def describe(self, caller: Caller, conversation: Conversation | None) -> Object:
         """Return the capabilities and instructions for `initialize` and `server/discover`."""
         servers = [server.for_caller(caller) for server in self._router.servers_for(caller)]
         await asyncio.gather(*(server.catalogs.wait_for_handshake(caller) for server in servers))
@@ -51,19 +52,21 @@ class MergedCatalog:
         description: Object = {"capabilities": capabilities | {"completions": {}, "logging": {}}}
         if caller.uses_search:  # A server's instructions come with its tools, in search results.
             return description | {"instructions": SEARCH_INSTRUCTIONS}
-        if texts := await self.read_instructions(caller, servers):
+        if texts := await self.read_instructions(caller, conversation, servers):
             is_alone = len(servers) == 1 and (caller.server or not servers[0].config.prefix)
             description["instructions"] = texts[servers[0]] if is_alone else merge_instructions(texts)
         # Half a surrogate pair from one server would fail the Python SDK's whole handshake.
         readable: Object = replace_lone_surrogates(description)
         return readable
 
-    async def read_instructions(self, caller: Caller, servers: Sequence[Upstream]) -> dict[Upstream, str]:
+    async def read_instructions(
+        self, caller: Caller, conversation: Conversation | None, servers: Sequence[Upstream]
+    ) -> dict[Upstream, str]:
         """Return the pinned instructions of those servers that have any. A flagged text taints the caller first."""
         by_server = {server: found for server in servers if (found := server.catalogs.instructions(caller.traits)).raw}
         for server, instructions in by_server.items():
             if instructions.findings:
-                await self.taint_with_flagged(caller, server.name)
+                await self.taint_with_flagged(caller, conversation, server.name)
         return {server: instructions.raw for server, instructions in by_server.items()}
 
     async def list(self, call: Call, builtin_definitions: BuiltinDefinitions) -> Object:
@@ -81,9 +84,10 @@ class MergedCatalog:
         is_visible = self._visibility_filter(caller)
         for server, catalog in catalogs.items():
             if any(map(is_visible, catalog.flagged)):
-                await self.taint_with_flagged(caller, server.name)
+                await self.taint_with_flagged(caller, call.conversation, server.name)
             if kind not in PINNED_KINDS and any(map(is_visible, catalog.by_name.values())):
-                await self._taint.taint_or_rpc_error(caller.principal, server.output.read_labels_for(kind))
+                read_labels = server.output.read_labels_for(kind)
+                await self._taint.taint_or_rpc_error(caller.principal, call.conversation, read_labels)
         visible: Sequence[CatalogEntry]
         if caller.server:
             entries = (entry for catalog in catalogs.values() for entry in catalog.by_name.values())
@@ -117,10 +121,10 @@ class MergedCatalog:
             if name not in reserved and self._owner(caller, kind, name, catalogs, is_visible) is server
         ]
 
-    async def taint_with_flagged(self, caller: Caller, server: str) -> None:
+    async def taint_with_flagged(self, caller: Caller, conversation: Conversation | None, server: str) -> None:
         """Taint a caller who is about to read a server's descriptions that the scan has flagged."""
         read_labels = ReadLabels(server, "server:flagged descriptions", frozenset({DataLabel.UNTRUSTED}))
-        await self._taint.taint_or_rpc_error(caller.principal, read_labels)
+        await self._taint.taint_or_rpc_error(caller.principal, conversation, read_labels)
 
     def _reserved_names(self, kind: ListKind) -> Set[str]:
         """A server's tool with the name of a built-in one could not be called, so it is not listed."""

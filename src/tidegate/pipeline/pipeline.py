@@ -12,13 +12,14 @@ from tidegate.catalog.catalog import CatalogEntry
 from tidegate.config.app_rules import load_app_rules
 from tidegate.config.loader import own_files
 from tidegate.config.model import Config
-from tidegate.core.call import Ask, Call, Caller, Notify
+from tidegate.core.call import Ask, Call, Caller, Notify, ReadLabels
 from tidegate.core.clock import new_id
+from tidegate.core.conversation import CONVERSATION_KEY, Conversation, parse_conversation
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
 from tidegate.core.verdict import CallDenied, Reason
 from tidegate.core.wire.codec import Object
-from tidegate.core.wire.jsonrpc import RpcError
+from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.pipeline.builtin_tool import BuiltinTool
 from tidegate.pipeline.call_guards import admit
 from tidegate.pipeline.context import CallContext, InFlightCalls
@@ -40,8 +41,9 @@ from tidegate.security.audit.records import Redactor
 from tidegate.security.guards.access import AccessControl, BlockList
 from tidegate.security.guards.app_rules import AppPolicy
 from tidegate.security.guards.flow.state import FlowState
+from tidegate.security.guards.flow.typed import typed_destinations
 from tidegate.security.guards.policy import AccessPolicy
-from tidegate.security.taint.tracker import TaintTracker
+from tidegate.security.taint.tracker import TaintTracker, as_rpc_error
 from tidegate.store.cluster import RateLimiter
 from tidegate.store.cluster.rpc import ReplicaRpc
 from tidegate.store.sync import CacheSync
@@ -49,6 +51,7 @@ from tidegate.upstream.manager import UpstreamManager
 from tidegate.upstream.notification_hub import ClientStream
 
 CALL_METHODS = frozenset({"tools/call", "prompts/get", "resources/read", "completion/complete"})
+_MAX_JOINED = 20
 
 
 class Pipeline:
@@ -107,7 +110,7 @@ class Pipeline:
     def handle(self, call: Call, on_admitted: Callable[[], object] | None = None) -> Coroutine[None, None, Object]:
         """Answer a request. A protocol error is raised as `RpcError`."""
         if call.method not in CALL_METHODS:
-            return self.snapshot.merged_catalog.list(call, partial(self._builtin_definitions, call.caller))
+            return self._list(call)
         ctx = CallContext(call)
         ctx.on_admitted = on_admitted if call.method == "tools/call" else None
         return self.execute(ctx)
@@ -158,6 +161,9 @@ class Pipeline:
             await self._taint.catch_up()
         if self._blocks.blocks_principal(call.caller.principal):
             raise CallDenied(blocked_denial(may_have_run=False))
+        if call.conversation:
+            ctx.audit_fields["conversation"] = call.conversation.id
+            ctx.open_conversation = await self._taint.open(call.caller.principal, call.conversation, typed_destinations)
         try:
             if builtin := self._builtin_tool_for(call):
                 builtin.route(ctx)
@@ -179,9 +185,21 @@ class Pipeline:
         await self._taint.taint_for_call(call, has_run=True)
         return result
 
-    def describe(self, caller: Caller) -> Awaitable[Object]:
+    async def _list(self, call: Call) -> Object:
+        principal, conversation = call.caller.principal, call.conversation
+        if conversation and conversation.typed and not self._blocks.blocks_principal(principal):
+            with as_rpc_error():
+                await self._taint.open(principal, conversation, typed_destinations)
+        return await self.snapshot.merged_catalog.list(call, partial(self._builtin_definitions, call.caller))
+
+    def conversation_in(self, meta: Object, caller: Caller) -> Conversation | None:
+        """Return the conversation that a host's `_meta` names. Anybody else's is ignored, whatever it holds."""
+        is_named = CONVERSATION_KEY in meta and self.snapshot.flow.is_host(caller)
+        return parse_conversation(meta[CONVERSATION_KEY]) if is_named else None
+
+    def describe(self, caller: Caller, conversation: Conversation | None = None) -> Awaitable[Object]:
         """Return the capabilities and instructions of the caller's endpoint."""
-        return self.snapshot.merged_catalog.describe(caller)
+        return self.snapshot.merged_catalog.describe(caller, conversation)
 
     async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
         """Subscribe to a resource's updates, as a call like any other. Returns the function that unsubscribes."""
@@ -220,7 +238,19 @@ class Pipeline:
     async def reapply_taint(self, call: Call) -> None:
         """Taint the caller again before it gets a stored result, since a person may have cleared the taint."""
         for part in (call, *call.subcalls):
-            await self._taint.taint_or_rpc_error(call.caller.principal, part.read_labels)
+            await self._taint.taint_or_rpc_error(call.caller.principal, call.conversation, part.read_labels)
+
+    async def join_conversation(self, call: Call, reader: Conversation) -> None:
+        """Let another conversation read what a task's call brings, from now on. That taints it as well."""
+        own, principal = call.conversation, call.caller.principal
+        if own is None or own.id == reader.id:  # Text from outside any conversation has tainted them all.
+            return
+        if reader.id not in own.joined and len(own.joined) >= _MAX_JOINED:
+            raise RpcError(INVALID_PARAMS, f"{_MAX_JOINED} other conversations have looked at this task already.")
+        own.joined[reader.id] = Conversation(reader.id)
+        if call.read_labels is None and not call.subcalls:  # A running batch does not know yet what it has read.
+            for (server, source), labels in self._taint.get(principal, None).labels_by_source.items():
+                await self._taint.taint_or_rpc_error(principal, reader, ReadLabels(server, source, labels))
 
     def _builtin_tool_for(self, call: Call) -> BuiltinTool | None:
         name = call.params.get("name")

@@ -85,7 +85,7 @@ async def open_runtime(
         audit, cache_sync = maintenance.audit_writer, CacheSync(database)
 
         blocks, directory, tokens, allowances = BlockList(), Directory(), TokenCache(), AllowanceStore()
-        taint, approvals = TaintTracker(database, cache_sync), ApprovalStore(database, secret)
+        taint, approvals = TaintTracker(database, cache_sync, secret), ApprovalStore(database, secret)
         notifier = Notifier(live, database, secret, public_url, directory.with_groups)
         approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url, notifier)
         accounts = AccountIndex(live, Vault(database, secret), secret, assertions, public_url)

@@ -10,6 +10,7 @@ from sqlalchemy import (
     DateTime,
     Dialect,
     Float,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -231,6 +232,31 @@ taints = Table(
     Column("client", String, primary_key=True),
     Column("marks", JSON, nullable=False),
     Column("version", BigInteger, nullable=False, index=True),
+    # Those of the marks that were read outside any conversation. Null if that is all of them.
+    Column("outside", JSON(none_as_null=True)),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("person", String, primary_key=True),
+    Column("client", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("marks", JSON, nullable=False),
+    Column("is_tainted", Boolean, nullable=False),
+    Column("typed", String, nullable=False),
+    Column("version", BigInteger, nullable=False, index=True),
+    Index("ix_conversations_person", "person", "client", "version"),
+)
+
+forgotten_conversations = Table(
+    "forgotten_conversations",
+    metadata,
+    Column("person", String, primary_key=True),
+    Column("client", String, primary_key=True),
+    Column("shard", Integer, primary_key=True, autoincrement=False),
+    Column("bits", String, nullable=False),
+    Column("labels", JSON, nullable=False),
 )
 
 approvals = Table(

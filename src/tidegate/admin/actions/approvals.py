@@ -9,6 +9,7 @@ from tidegate.security.approvals import decisions
 from tidegate.security.approvals.choices import DENY
 from tidegate.security.approvals.decisions import ApprovalOptions
 from tidegate.security.approvals.store import Approval, ApprovalState, ApprovalStore
+from tidegate.security.taint.conversations import ConversationKey
 from tidegate.security.taint.store import TaintKey
 
 
@@ -44,9 +45,13 @@ async def revoke_allowance(admin: AdminContext, allowance: Allowance) -> None:
     await decisions.revoke(admin.database, allowance, partial(_queue_record, admin))
 
 
-async def clear_taint(admin: AdminContext, taint_key: TaintKey) -> None:
+async def clear_taint(admin: AdminContext, taint_key: TaintKey, *, keeps_conversations: bool = False) -> None:
     """Forget what one user's app has read. That lets more calls through, so it is recorded first."""
-    await decisions.clear(admin.database, taint_key, admin.record)
+    await decisions.clear(admin.database, taint_key, admin.record, keeps_conversations=keeps_conversations)
+
+
+async def clear_conversation(admin: AdminContext, key: ConversationKey) -> None:
+    await decisions.clear_one_conversation(admin.database, key, admin.record)
 
 
 async def _queue_record(admin: AdminContext, action: str, **detail: Any) -> None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
-from tidegate.api.host import Host
+from tidegate.api.host import Host, create_host
 from tidegate.api.results import block_text
 from tidegate.cli.chat.conversation import ChatConversation
 from tidegate.cli.chat.questions import role_and_text
@@ -20,7 +20,7 @@ _HELP = """\
 /prompts                  List the prompts
 /prompt NAME [KEY=VALUE]  Send a prompt. It asks for what is missing
 /retry                    Go on after an error, Ctrl-C or the last step
-/clear                    Forget the conversation
+/clear                    Start a new conversation
 /quit                     Leave, as Ctrl-D does
 End a line with \\ to go on in the next. Begin a message with // for one slash."""
 _MAX_LISTED = 200
@@ -30,15 +30,20 @@ _MAX_LISTED = 200
 class SlashCommands:
     """Handles what the person types. A command's method returns true if the model should answer next."""
 
-    host: Host
     conversation: ChatConversation
     terminal: ChatTerminal
+    is_remote: bool
     _attached: list[str] = field(default_factory=list, init=False)
     """The text of the resources to send with the next message."""
+
+    @property
+    def host(self) -> Host:
+        return create_host(self.conversation.toolbox.client)
 
     async def handle_line(self, line: str) -> bool:
         """Run a command, or add a message to the conversation. Returns whether the model should answer next."""
         if not line.startswith("/") or line.startswith("//"):
+            self.conversation.vouch_for(line.removeprefix("/"))
             self._add_messages([("user", line.removeprefix("/"))])
             return True
         name, *rest = line.split(maxsplit=1)
@@ -76,6 +81,8 @@ class SlashCommands:
     async def _attach(self, reference: str) -> None:
         if not reference:
             raise UserError("Say which: /attach URI. /resources lists them.")
+        if ":" in reference:
+            self.conversation.vouch_for(reference)
         listed = [] if ":" in reference else await self.host.list_resources()
         uris = [resource["uri"] for n, resource in enumerate(listed, 1) if reference in (str(n), resource["name"])]
         if len(uris) > 1:
@@ -108,6 +115,8 @@ class SlashCommands:
             if (value := await self.terminal.read_line(f"  {printable(key)}: ")) is None:
                 return False
             arguments[key] = value
+        for value in arguments.values():
+            self.conversation.vouch_for(value)
         messages = list(map(role_and_text, await self.host.get_prompt(name, arguments)))
         for role, text in messages:
             self.terminal.print_lines(f"  {role}: {printable(shorten(' '.join(text.split()), 500))}")
@@ -120,9 +129,10 @@ class SlashCommands:
         return True
 
     async def _clear(self, _: str) -> None:
-        self.conversation.messages.clear()
+        self.conversation.restart()
         self._attached.clear()
-        self.terminal.print_lines("The conversation is forgotten. Its taint stays: see `tidegate taint`.")
+        catch = " Its taint stays, unless the gateway's `guard.hosts` lists your key." * self.is_remote
+        self.terminal.print_lines(f"The conversation is forgotten.{catch}")
 
     def _print_list(self, noun: str, rows: Iterable[tuple[str, Object]]) -> None:
         lines = []

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tidegate.api.batch import ToolCallBatch
-from tidegate.api.errors import as_api_errors
+from tidegate.api.client import ConversationClient
 from tidegate.api.formats import OpenAIFormat
 from tidegate.api.toolbox import Toolbox
 from tidegate.cli.chat.provider import ModelClient, ModelError
@@ -44,6 +44,16 @@ class ChatConversation:
     @property
     def awaits_answer(self) -> bool:
         return bool(self.messages) and self.messages[-1]["role"] != "assistant"
+
+    def restart(self, conversation_id: str | None = None) -> None:
+        """Forget the history, and name another conversation to the gateway. By default that is a new one."""
+        self.messages.clear()
+        self.toolbox = self.toolbox.in_conversation(conversation_id)
+
+    def vouch_for(self, typed: str) -> None:
+        """Tell the gateway that the person typed this text."""
+        if isinstance(client := self.toolbox.client, ConversationClient):
+            client.add_typed(typed)
 
     def add(self, role: str, text: str) -> None:
         """Add a message, keeping the roles alternating, as the chat templates of many models require."""
@@ -98,7 +108,6 @@ class ChatConversation:
         raise UserError(f"Stopped after {steps} without an answer. --max-steps allows more.")
 
     async def _system_message(self) -> Object:
-        with as_api_errors():
-            instructions = await self.toolbox.client.transport.instructions(bool(self.use_search))
+        instructions = await self.toolbox.client.instructions(use_search=bool(self.use_search))
         text = f"{_SYSTEM_PROMPT}\n\nThe tools' servers say:\n\n{instructions}" if instructions else _SYSTEM_PROMPT
         return {"role": "system", "content": text}

@@ -1,6 +1,7 @@
 """Runs a chat from start to end, either interactively or for a single prompt."""
 
 import asyncio
+import hmac
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,6 @@ from pathlib import Path
 from tidegate.api.client import GatewayClient
 from tidegate.api.errors import TidegateError
 from tidegate.api.handlers import Handlers, Progress
-from tidegate.api.host import create_host
 from tidegate.api.results import Result
 from tidegate.api.toolbox import Toolbox
 from tidegate.cli.chat.commands import SlashCommands
@@ -39,6 +39,10 @@ class ChatSession:
     roots: Sequence[Path]
     use_search: bool | None
     max_steps: int
+    is_piped: bool
+    """Whether the prompt came from stdin. Nobody can tell who wrote that, so it is in no conversation."""
+    remote_key: str | None
+    """The key for a running gateway, or None where the gateway runs in this process."""
 
     def __post_init__(self) -> None:
         self.terminal = ChatTerminal()
@@ -60,14 +64,25 @@ class ChatSession:
         )
         try:
             if self.prompt is not None:
+                if not self.is_piped:
+                    conversation.restart(self._id_for_prompt(self.prompt))
+                    conversation.vouch_for(self.prompt)
                 conversation.add("user", self.prompt)
                 return await self._answer(conversation)
             client.handlers = replace(client.handlers, on_hold=approver.on_hold)
-            await self._run_repl(conversation, SlashCommands(create_host(client), conversation, self.terminal))
+            conversation.restart()
+            commands = SlashCommands(conversation, self.terminal, is_remote=self.remote_key is not None)
+            await self._run_repl(conversation, commands)
             return None
         finally:
             self.terminal.end_line()
             await self._model_client.close()
+
+    def _id_for_prompt(self, prompt: str) -> str | None:
+        """A running gateway keeps an approval for its conversation, so the same prompt must name the same one again."""
+        if self.remote_key is None:
+            return None
+        return hmac.digest(self.remote_key.encode(errors="replace"), prompt.encode(), "sha256")[:12].hex()
 
     async def _run_repl(self, conversation: ChatConversation, commands: SlashCommands) -> None:
         tools = await conversation.tools()

@@ -49,7 +49,8 @@ def chat(
     endpoint = ModelEndpoint.from_options(base_url, model, os.environ.get("OPENAI_API_KEY", ""))
     logs.register_secrets([endpoint.key])
     target = url or options.read_usable_config(None, config_file)
-    session = ChatSession(endpoint, _read_prompt(prompt), roots or [], search, max_steps)
+    is_piped, remote_key = prompt in (None, "-"), os.environ.get("TIDEGATE_KEY", "") if url else None
+    session = ChatSession(endpoint, _read_prompt(prompt), roots or [], search, max_steps, is_piped, remote_key)
     try:
         answer = signals.run_async(_run_chat(session, target, data))
     except TidegateError as error:
@@ -73,7 +74,10 @@ async def _run_chat(session: "ChatSession", target: str | Config, data: Path | N
         async with open_remote(target, None, session.handlers) as client:
             return await session.run(client, BrowserApprover(session.terminal))
     folder = data_directory(data, target.path)
-    async with open_local(target, folder, session.handlers, progress.report_problems) as (client, runtime):
+    async with open_local(target, folder, session.handlers, progress.report_problems, is_chat=True) as (
+        client,
+        runtime,
+    ):
         await progress.wait_for_servers(runtime.upstreams)
         await wait_until_ready(runtime)
         return await session.run(client, TerminalApprover(session.terminal, runtime, os_user(), describe_hold))

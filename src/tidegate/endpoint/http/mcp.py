@@ -118,7 +118,7 @@ class McpEndpoint:
             _require_sse(request, message["id"])
         reply = self._new_reply(request)
         try:
-            call = handler.parse_call(message, caller, reply.notify, request.headers)
+            call = handler.parse_call(self._state.pipeline, message, caller, reply.notify, request.headers)
             reply.on_disconnect = partial(active.cancel_task, asyncio.current_task(self._loop))
             if is_listen:
                 # When the token expires, the stream ends with no result, which tells the client to listen again.

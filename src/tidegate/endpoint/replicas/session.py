@@ -13,9 +13,10 @@ from typing import Any
 
 from tidegate.core import clock
 from tidegate.core.call import Caller, Notify, drop_notification
+from tidegate.core.conversation import CONVERSATION_KEY
 from tidegate.core.errors import UserError
 from tidegate.core.wire import jsonrpc, levels
-from tidegate.core.wire.codec import Object
+from tidegate.core.wire.codec import Object, value_at
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.endpoint.replicas.codec import encode_caller, unreachable_error, unwrap_result
 from tidegate.endpoint.replicas.session_state import SessionStateStore
@@ -190,7 +191,8 @@ class ReplicatedSession(Session):
                 raise unreachable_error(error, is_task=True) from None
         answer = await super()._handle_session_method(method, params, notify)
         if answer and method == "tasks/list":
-            for remote_tasks in await self._rpc.request_all(TASKS_TOPIC, encode_caller(self.caller)):
+            asker = [encode_caller(self.caller), value_at(params, ("_meta", CONVERSATION_KEY, "id"))]
+            for remote_tasks in await self._rpc.request_all(TASKS_TOPIC, asker):
                 answer["tasks"] += remote_tasks
             answer["tasks"].sort(key=lambda task: task["createdAt"])
         return answer

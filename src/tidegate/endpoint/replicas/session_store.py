@@ -30,7 +30,7 @@ class ReplicatedSessionStore(SessionStore):
         rpc = self._rpc = affinity.rpc
         self._sealer = secret.sealer_for("session id 1")
         rpc.handlers[SESSION_TOPIC] = self._handle_replica_message
-        rpc.handlers[TASKS_TOPIC] = lambda caller, _: list_tasks(state.task_registry, decode_caller(caller))
+        rpc.handlers[TASKS_TOPIC] = self._list_tasks
         rpc.bus.on_gap.append(self._on_bus_gap)
 
     def create(self, caller: Caller, initialize: Object) -> StickySession:
@@ -98,6 +98,10 @@ class ReplicatedSessionStore(SessionStore):
                 raise RpcError(INTERNAL_ERROR, "The session has ended.")
             return session
         return self._find_local(sender, session_id)
+
+    async def _list_tasks(self, asker: list[Any], notify: Notify) -> list[Object]:
+        caller, conversation_id = asker
+        return await list_tasks(self._state.task_registry, decode_caller(caller), conversation_id)
 
     def _on_bus_gap(self) -> None:
         sessions = [session for session in self if isinstance(session, StickySession)]

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from tidegate.core.call import Call, Caller, Notify
+from tidegate.core.conversation import parse_conversation
 from tidegate.core.lru import lru_put
 from tidegate.core.session import ClientSession
 from tidegate.core.verdict import CallDenied
@@ -124,6 +125,7 @@ class _ReplicatedListenStream(ListenStream):
 
         params = {"notifications": {"taskIds": [task_id]}}
         call = Call(self._call.caller, self._call.method, params, on_message, takes_tasks=True)
+        call.conversation = self._call.conversation
         try:
             await _forward(self._rpc, owner, call)
         except (ReplicaUnreachable, RpcError) as cause:
@@ -144,6 +146,8 @@ def _encode_call(call: Call) -> list[Any]:
     fields = {name: getattr(call, name) for name in ("headers", "log_level", "takes_tasks")}
     if call.caller.is_app:
         fields["is_app"] = True
+    if call.conversation:
+        fields["conversation"] = call.conversation.to_json()
     return [encode_caller(call.caller), call.method, call.params, fields]
 
 
@@ -151,4 +155,6 @@ def decode_call(payload: list[Any], notify: Notify) -> Call:
     """Rebuild the `Call` that another replica has forwarded."""
     caller, method, params, fields = payload
     caller = decode_caller(caller)._replace(is_app=fields.pop("is_app", False))
+    if "conversation" in fields:
+        fields["conversation"] = parse_conversation(fields["conversation"])
     return Call(caller, method, params, notify, **fields)

@@ -11,6 +11,7 @@ from typing import Any, cast
 from tidegate.catalog.kinds import ListKind
 from tidegate.core import clock
 from tidegate.core.call import Call, Caller, ClientTraits, Notify
+from tidegate.core.conversation import CONVERSATION_KEY
 from tidegate.core.net.request import HttpError
 from tidegate.core.principal import Principal
 from tidegate.core.session import APP_CALL_TIMEOUT, ClientSession, Window
@@ -135,7 +136,7 @@ class Session:
         self._set_detached(is_detached=False)
         ask = partial(self._outbound_requests.request, send)
         try:
-            with self._pipeline.open_stream(self.caller, _LIST_CHANGED_METHODS, send, ask, lambda: self._log_level):
+            with self._pipeline.open_stream(self.caller, _LIST_CHANGED_METHODS, send, ask, self._stream_log_level):
                 await stream[1].wait()
         finally:
             if self._stream is stream:
@@ -160,6 +161,11 @@ class Session:
         if self._own_session:
             self._own_session.end()
 
+    def _stream_log_level(self) -> str | None:
+        """A log message between calls would taint all of a host's conversations, so a host gets them only by asking."""
+        is_unwanted = self._log_level == levels.UNASKED and self._pipeline.snapshot.flow.is_host(self.caller)
+        return None if is_unwanted else self._log_level
+
     def _set_detached(self, *, is_detached: bool) -> None:
         """A client that had a stream and does not open another has probably quit without ending its session."""
         if self._own_session:
@@ -179,7 +185,10 @@ class Session:
 
     async def _handle_request(self, message: Object, notify: Notify) -> Object:
         meta = (message.get("params") or {}).get("_meta") or {}
+        conversation = self._pipeline.conversation_in(meta, self.caller) if meta else None
         method, params = message["method"], sanitize_params(message)
+        if conversation and self._tasks and method in tasks.METHODS:  # These reach no server, but may go to a replica.
+            params["_meta"] = {CONVERSATION_KEY: {"id": conversation.id}}
         if method != "tools/call" and (answer := await self._handle_session_method(method, params, notify)) is not None:
             return answer
         for field in _STATELESS_ONLY_PARAMS:
@@ -192,7 +201,7 @@ class Session:
             await asyncio.wait([lookup], timeout=_ROOTS_TIMEOUT)
             if self._roots_lookup is lookup:
                 self._needs_roots = False
-        call = Call(self.caller, method, params, channel, None, self._log_level)
+        call = Call(self.caller, method, params, channel, None, self._log_level, conversation=conversation)
         if "task" in params:
             task_params = params.pop("task")
             if self._tasks and method == "tools/call":

@@ -17,6 +17,7 @@ from tidegate.endpoint.requests import is_known_app, parse_envelope, sanitize_pa
 from tidegate.endpoint.state import EndpointState
 from tidegate.endpoint.stateless.listen import ListenStream
 from tidegate.endpoint.tasks import stateless as tasks
+from tidegate.pipeline.pipeline import Pipeline
 from tidegate.upstream.questions.rounds import MAX_ROUNDS
 
 _CACHEABLE_METHODS = frozenset({"server/discover", "resources/read", *(kind.method for kind in ListKind)})
@@ -42,7 +43,7 @@ class StatelessHandler:
             call.caller = call.caller._replace(session=self._state.session_of_app(call.caller.principal))
         try:
             if call.method == "server/discover":
-                result = await self._discover(call.caller)
+                result = await self._discover(call)
             elif call.method == "subscriptions/listen":
                 result = await self._new_listen_stream(call, request_id).run(self._stopping)
             elif call.method not in tasks.METHODS:
@@ -66,8 +67,8 @@ class StatelessHandler:
     def _new_listen_stream(self, call: Call, request_id: RequestId) -> ListenStream:
         return ListenStream(self._state, call, request_id)
 
-    async def _discover(self, caller: Caller) -> Object:
-        description = await self._pipeline.describe(caller)
+    async def _discover(self, call: Call) -> Object:
+        description = await self._pipeline.describe(call.caller, call.conversation)
         description["capabilities"].setdefault("extensions", {})[capabilities.TASKS] = {}
         return {"resultType": "complete", "supportedVersions": revisions.SUPPORTED} | description
 
@@ -97,7 +98,9 @@ class StatelessHandler:
         return result
 
 
-def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None) -> Call:
+def parse_call(
+    pipeline: Pipeline, message: Object, base_caller: Caller, notify: Notify, headers: Mapping[str, str] | None = None
+) -> Call:
     """Turn a request into a `Call`. This checks its envelope, and its HTTP headers if it came with any."""
     method, params = message["method"], message.get("params") or {}
     version, declared = parse_envelope(message)
@@ -112,7 +115,8 @@ def parse_call(message: Object, base_caller: Caller, notify: Notify, headers: Ma
     caller = _with_capabilities(base_caller, capabilities.understood(declared), is_app)
     level = params["_meta"].get(revisions.LOG_LEVEL)
     level = level if level is None else levels.checked_level(level)
-    call = Call(caller, method, sanitize_params(message), notify, headers, level)
+    conversation = pipeline.conversation_in(params["_meta"], caller)
+    call = Call(caller, method, sanitize_params(message), notify, headers, level, conversation=conversation)
     call.params.pop("task", None)
     call.takes_tasks = capabilities.has_tasks(declared)
     return call

@@ -69,7 +69,7 @@ class ListenStream:
 
     async def _watch_task(self, task_id: str, stack: ExitStack) -> bool:
         try:
-            task = await self._state.task_registry.find(self._call.caller, task_id)
+            task = await self._state.task_registry.find(self._call.caller, task_id, self._call.conversation)
         except RpcError:
             return False
         stack.enter_context(task.waiting(partial(self._send_task_status, task)))

@@ -37,4 +37,6 @@ class RequestStateCodec:
 def _associated_data(call: Call) -> bytes:
     principal, params = call.caller.principal, call.params
     request_fields = [call.method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
+    if call.conversation:  # Its answers are judged by what this conversation has read.
+        request_fields.append(call.conversation.id)
     return canonical([principal.user, principal.client, call.caller.endpoint, *request_fields])

@@ -87,7 +87,7 @@ class StdioEndpoint:
                 return None
             if method == "ping":
                 return jsonrpc.response(message["id"], {})
-        call = handler.parse_call(message, self._caller, self._pipes.notify)
+        call = handler.parse_call(self._state.pipeline, message, self._caller, self._pipes.notify)
         self._start_servers(call.caller.traits)
         return await self._active_requests.respond(message["id"], self._stateless_handler.handle(call, message["id"]))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tidegate.core import clock
 from tidegate.core.call import Call, Caller, TaskUpdate
+from tidegate.core.conversation import Conversation
 from tidegate.core.principal import Principal
 from tidegate.core.questions import PendingQuestions
 from tidegate.core.wire.codec import Object
@@ -28,7 +29,7 @@ class McpTask:
 
     def __init__(self, pipeline: Pipeline, call: Call, ttl_ms: int | None = None) -> None:
         self.id = pipeline.replica_id + secrets.token_urlsafe(18)
-        self.caller = call.caller
+        self.caller, self.conversation = call.caller, call.conversation
         self.created_at = self.updated_at = clock.timestamp()
         self.ttl_ms = min(ttl_ms or DEFAULT_TTL_MS, MAX_TTL_MS)
         self.poll_ms = _DEFAULT_POLL_MS
@@ -63,7 +64,10 @@ class McpTask:
     def is_visible_to(self, owner: Caller) -> bool:
         return owner.endpoint == self.caller.endpoint and self._pipeline.still_allows(self._call)
 
-    async def reapply_taint(self) -> None:
+    async def reapply_taint(self, reader: Conversation | None = None) -> None:
+        """Taint the task's own conversation again, and with it `reader`, if that is another one."""
+        if reader:
+            await self._pipeline.join_conversation(self._call, reader)
         await self._pipeline.reapply_taint(self._call)
 
     async def wait_started(self, timeout: float | None = None) -> None:
@@ -160,14 +164,14 @@ class TaskRegistry:
         owned = self._by_principal.get(caller.principal, {})
         return (task for task in owned.values() if task.is_visible_to(caller))
 
-    async def find(self, caller: Caller, task_id: Any) -> McpTask:
+    async def find(self, caller: Caller, task_id: Any, reader: Conversation | None) -> McpTask:
         """Return one of the caller's tasks. Someone else's gets the same error as one that does not exist."""
         task = self._by_principal.get(caller.principal, {}).get(task_id) if type(task_id) is str else None
         if task is None or not task.is_visible_to(caller):
             raise RpcError(INVALID_PARAMS, "Task not found. It may have expired.")
         if not task.is_done:
             self._reset_expiry(task)
-        await task.reapply_taint()
+        await task.reapply_taint(reader)
         return task
 
     def has_pending(self, grace_seconds: float) -> bool:

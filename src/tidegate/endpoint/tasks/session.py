@@ -56,11 +56,12 @@ class SessionTasks:
 
     async def handle(self, method: str, params: Object, notify: Notify) -> Object:
         task_registry = self._state.task_registry
+        reader = self._state.pipeline.conversation_in(params.get("_meta", {}), self._caller)
         if method == "tasks/list":
             if params.get("cursor"):
                 raise RpcError(INVALID_PARAMS, "Unknown cursor: all tasks are on the first page.")
-            return {"tasks": await list_tasks(task_registry, self._caller)}
-        task = await task_registry.find(self._caller, params.get("taskId"))
+            return {"tasks": await list_tasks(task_registry, self._caller, reader.id if reader else None)}
+        task = await task_registry.find(self._caller, params.get("taskId"), reader)
         if method == "tasks/result":
             return await self._wait_for_result(task, notify)
         if method == "tasks/cancel":
@@ -113,9 +114,11 @@ class SessionTasks:
         self._send_on_stream(jsonrpc.notification("notifications/tasks/status", _task_object(task)))
 
 
-async def list_tasks(task_registry: TaskRegistry, caller: Caller) -> list[Object]:
-    """Return the caller's tasks in this process, for `tasks/list`."""
+async def list_tasks(task_registry: TaskRegistry, caller: Caller, conversation_id: str | None) -> list[Object]:
+    """Return the caller's tasks in this process, for `tasks/list`. A conversation is not shown another's."""
     owned = list(task_registry.for_caller(caller))
+    if conversation_id:
+        owned = [task for task in owned if task.conversation is None or task.conversation.id == conversation_id]
     for task in owned:
         await task.reapply_taint()
     return [_task_object(task) for task in owned]

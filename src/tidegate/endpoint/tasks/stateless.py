@@ -24,7 +24,7 @@ async def call_or_create_task(pipeline: Pipeline, task_registry: TaskRegistry, c
 
 async def handle(task_registry: TaskRegistry, call: Call) -> Object:
     """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
-    task = await task_registry.find(call.caller, call.params.get("taskId"))
+    task = await task_registry.find(call.caller, call.params.get("taskId"), call.conversation)
     if call.method == "tasks/get":
         return detailed_task_object(task) | {"resultType": "complete"}
     if call.method == "tasks/cancel":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from tidegate.catalog.catalog import CatalogEntry
-from tidegate.core.call import Caller
+from tidegate.core.call import Call, Caller
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object, value_at
 from tidegate.pipeline.builtin_tool import BuiltinTool
@@ -67,18 +67,18 @@ class ReadMore(BuiltinTool):
 
     async def call(self, snapshot: Snapshot, ctx: CallContext) -> Object:
         if cursor := InstructionsCursor.parse(value_at(ctx.call.params, _CURSOR_PATH)):
-            return await _read_instructions(snapshot, ctx.call.caller, cursor)
+            return await _read_instructions(snapshot, ctx.call, cursor)
         assert ctx.page
         ctx.call.read_labels = ctx.page.read_labels
         return with_provenance(ctx.call, snapshot.config.servers[ctx.page.subject.server], ctx.page.result)
 
 
-async def _read_instructions(snapshot: Snapshot, caller: Caller, cursor: InstructionsCursor) -> Object:
+async def _read_instructions(snapshot: Snapshot, call: Call, cursor: InstructionsCursor) -> Object:
     """Give a page of the instructions. A model may know a server only by its tools' prefix, so that names it too."""
-    servers = _servers_for(snapshot, caller)
+    servers = _servers_for(snapshot, caller := call.caller)
     servers = [server for server in servers if cursor.server in (None, server.name, server.config.prefix)]
     await asyncio.gather(*(server.catalogs.wait_for_handshake(caller) for server in servers))
-    texts = await snapshot.merged_catalog.read_instructions(caller, servers)
+    texts = await snapshot.merged_catalog.read_instructions(caller, call.conversation, servers)
     if page := cursor.page(texts, snapshot.config.limits.max_output):
         return page
     raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, _NO_SUCH_INSTRUCTIONS))

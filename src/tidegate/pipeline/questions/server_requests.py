@@ -29,12 +29,12 @@ async def relay_server_request(
     read_labels = output.read_labels_for("questions")
     try:
         question = (await output.chain.run(Outbound.QUESTION, question, read_labels)).value
-        await snapshot.flow.taints.taint(principal, read_labels, new_id(), has_run=False)
+        await snapshot.flow.taints.taint(principal, None, read_labels, new_id(), has_run=False)
         answer = await ask(question)
         await snapshot.flow.taints.catch_up()
     except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None
-    if labeller.is_sink and answer_has_content(answer) and snapshot.flow.could_leak_to(server.name, caller):
+    if labeller.is_sink and answer_has_content(answer) and snapshot.flow.could_leak_to(server.name, caller, None):
         method, is_enforced = question["method"], snapshot.config.guard.mode is not GuardMode.OBSERVE
         recorder.record_rejection(method, Reason.PRIVATE_TO_SINK, principal[:2], to=server.name, kept=is_enforced)
         if is_enforced:  # There is no call that could be approved, and made again.

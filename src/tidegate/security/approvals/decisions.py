@@ -25,6 +25,7 @@ from tidegate.security.approvals.store import (
     select_settled,
     transition,
 )
+from tidegate.security.taint.conversations import ConversationKey, clear_conversation, clear_with_conversations
 from tidegate.security.taint.store import TaintKey, clear_taint
 from tidegate.store.database import Database
 from tidegate.store.tables import allowances as table
@@ -68,7 +69,7 @@ def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalA
     if summary.reason not in NO_ALLOWANCE_REASONS:
         actions.add(ApprovalAction.ALLOW)
         actions |= {ApprovalAction.TRUST} if request.untrusted and summary.reason != Reason.SECRET_READ else set()
-        actions |= {ApprovalAction.CLEAR} if summary.marks else set()
+        actions |= {ApprovalAction.CLEAR} if summary.marks and not summary.conversation else set()
     return actions
 
 
@@ -119,11 +120,21 @@ async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, re
     await record("approvals.deny", **_audit_fields(approval))
 
 
-async def clear(database: Database, taint_key: TaintKey, record: AuditCallback) -> None:
+async def clear(
+    database: Database, taint_key: TaintKey, record: AuditCallback, *, keeps_conversations: bool = False
+) -> None:
     """Clear a principal's taint, once that is in the audit log."""
-    await record("taint.clear", of=taint_key.person, through=taint_key.client)
+    kept = {"keeps_conversations": True} if keeps_conversations else {}
+    await record("taint.clear", of=taint_key.person, through=taint_key.client, **kept)
     async with database.write(is_urgent=True) as connection:
-        await clear_taint(connection, taint_key)
+        await (clear_taint if keeps_conversations else clear_with_conversations)(connection, taint_key)
+
+
+async def clear_one_conversation(database: Database, key: ConversationKey, record: AuditCallback) -> None:
+    """Clear what one conversation has read itself, once that is in the audit log."""
+    await record("taint.clear", of=key.host.person, through=key.host.client, conversation=key.id)
+    async with database.write(is_urgent=True) as connection:
+        await clear_conversation(connection, key)
 
 
 async def undo(approvals: ApprovalStore, approval: Approval, record: AuditCallback) -> None:
@@ -165,7 +176,9 @@ async def _approve(
         made = [await allowances.grant(connection, person, terms, decided_by, ttl) for terms, ttl in grants]
         if not await _set_approved(connection, approval, decided_by, made, is_settled=False):
             raise UserError("Someone else has just decided on this call.")
-        if clears_taint:
+        if clears_taint and (conversation_id := approval.summary.conversation):
+            await clear_conversation(connection, ConversationKey(approval.taint_key, conversation_id))
+        elif clears_taint:
             await clear_taint(connection, approval.taint_key)
         active = await allowances.select_allowances(connection, person) if made else []
         for other, offer in await approvals.pending_offers(connection, person) if made else ():

@@ -159,6 +159,8 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
     fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
     if isinstance(call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
         fields.append(str(command.cwd))  # The same relative path is another file in another project.
+    if call.conversation and not call.conversation.is_own_chat:  # A person goes on with a chat's call in a new chat.
+        fields.append({"conversation": call.conversation.id})
     return sha256(canonical(fields)).hexdigest()
 
 
@@ -172,9 +174,12 @@ def _build_summary(ctx: GuardContext, hold: FlowHold) -> ApprovalSummary:
     call, principal = ctx.call, ctx.call.caller.principal
     subject = ctx.subject.generalized()
     target = subject.server, str(subject), ctx.labels.effect if ctx.tool else None
-    sources = list(ctx.flow.taints.get(principal).sources.values())
+    sources = list(ctx.flow.taints.get(principal, call.conversation).sources.values())
     is_always_tainted = call.caller.is_app or ctx.flow.is_always_tainted(principal)
-    return ApprovalSummary(call.method, *target, hold.reason, call.id, sources, is_always_tainted, hold.may_only_read)
+    summary = ApprovalSummary(
+        call.method, *target, hold.reason, call.id, sources, is_always_tainted, hold.may_only_read
+    )
+    return summary._replace(conversation=call.conversation.id) if call.conversation else summary
 
 
 def answer_has_content(answer: Object) -> bool:
@@ -188,7 +193,7 @@ def _hold_applies_to_answers(ctx: GuardContext, hold: Hold) -> bool:
     Any content that goes to a sink is. For other servers, only a sampling answer to a tool that sends is.
     """
     answers = ctx.call.params.get("inputResponses", {}).values()
-    if ctx.is_sink and ctx.flow.could_leak_to(ctx.server.name, ctx.call.caller):
+    if ctx.is_sink and ctx.flow.could_leak_to(ctx.server.name, ctx.call.caller, ctx.call.conversation):
         return any(map(answer_has_content, answers))
     is_sampled = any("role" in answer for answer in answers)
     return is_sampled and ctx.labels.effect in OUTWARD_EFFECTS and hold.reason in _CONTENT_REASONS

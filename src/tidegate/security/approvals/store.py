@@ -56,6 +56,8 @@ class ApprovalSummary(NamedTuple):
     """The ids of the allowances that its decision made, or that settled it."""
     is_settled: bool = False
     """Whether it came to be allowed by some other decision."""
+    conversation: str | None = None
+    """The id of the host's conversation that it was held in."""
 
     @property
     def sources(self) -> list[TaintSource]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tidegate.core.call import ReadLabels
+from tidegate.core.conversation import Conversation
 from tidegate.core.labels import Labels
 from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
@@ -28,6 +29,7 @@ class Recipient(NamedTuple):
     read_labels: ReadLabels | None
     """What the principal will have read, once it has the message."""
     call_id: str = ""
+    conversation: Conversation | None = None
 
 
 class _QueuedNotification(NamedTuple):
@@ -61,7 +63,7 @@ class ServerOutput:
 
         If the value cannot be checked, or the taint cannot be stored, the notification is dropped.
         """
-        principal, read_labels, _ = recipient
+        principal, read_labels, _, conversation = recipient
         message = self.chain.make_message(kind, value)
         is_inline = principal not in self.queues and len(message.data) <= scan.MAX_INLINE_BYTES
         if is_inline:
@@ -69,7 +71,7 @@ class ServerOutput:
                 filter_or_deny(message, read_labels)
             except CallDenied:
                 return
-            if self._taint_tracker.is_stored(principal, read_labels):
+            if self._taint_tracker.is_stored(principal, conversation, read_labels):
                 deliver(message.value)
                 return
         size = len(message.data) + _ENTRY_OVERHEAD_BYTES
@@ -103,12 +105,12 @@ class ServerOutput:
                 self._release(entry)
 
     async def _deliver(self, queued: _QueuedNotification) -> None:
-        message, (principal, read_labels, call_id) = queued.message, queued.recipient
+        message, (principal, read_labels, call_id, conversation) = queued.message, queued.recipient
         if len(message.data) > scan.MAX_INLINE_BYTES and not queued.is_filtered:
             await asyncio.to_thread(filter_or_deny, message, read_labels)
         elif not queued.is_filtered:
             filter_or_deny(message, read_labels)
-        await self._taint_tracker.taint(principal, read_labels, call_id, has_run=True)
+        await self._taint_tracker.taint(principal, conversation, read_labels, call_id, has_run=True)
         queued.deliver(message.value)
 
     def _release(self, entry: _QueuedNotification | asyncio.Event) -> None:

@@ -1,11 +1,11 @@
 """The model of a principal's taint, and the queries that read and write it."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Row, Table, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tidegate.core import clock
@@ -33,6 +33,10 @@ class TaintKey(NamedTuple):
     def for_principal(principal: Principal) -> "TaintKey":
         return TaintKey(fold_case(principal.user), principal.client)
 
+    def selects(self, table: Table) -> tuple[ColumnElement[bool], ...]:
+        """Return the conditions that select this principal's rows of a table."""
+        return table.c.person == self.person, table.c.client == self.client
+
 
 class TaintSource(NamedTuple):
     """One tool or other source that a principal has read. It is stored by position, so keep the fields' order."""
@@ -53,16 +57,22 @@ class TaintSource(NamedTuple):
 
 
 class Taint:
-    """All that one principal has read. It is never changed: `with_source` makes a new one."""
+    """All that one principal or conversation has read. It is never changed: `with_source` makes a new one."""
 
-    def __init__(self, sources: Iterable[TaintSource] = (), version: int = 0) -> None:
+    def __init__(self, sources: Iterable[TaintSource] = (), version: int = 0, outside: "Taint | None" = None) -> None:
         self.version = version
+        self._outside = outside
         self.sources = {(source.server, source.source): source for source in sources}
         self.labels_by_source = {key: frozenset(map(DataLabel, source.labels)) for key, source in self.sources.items()}
         self.labels = frozenset[DataLabel]().union(*self.labels_by_source.values())
         self.private_servers = {
             source.server for source in self.sources.values() if {*source.labels} - {DataLabel.UNTRUSTED}
         }
+
+    @property
+    def outside(self) -> "Taint":
+        """The part of a principal's taint that was read outside any conversation, and so counts for each."""
+        return self._outside or self
 
     def covers(self, read_labels: ReadLabels) -> bool:
         """Whether the taint already has these labels from this source."""
@@ -76,6 +86,15 @@ class Taint:
         labels = read_labels.labels.union(self.sources[key].labels if key in self.sources else ())
         return Taint([*self.sources.values(), TaintSource(*key, sorted(labels), read_at, call_id)])
 
+    def merged_with(self, other: "Taint") -> "Taint":
+        if not (self.sources and other.sources):
+            return self if self.sources else other
+        merged = dict(other.sources)
+        for key, source in self.sources.items():
+            labels = self.labels_by_source[key].union(other.labels_by_source.get(key, ()))
+            merged[key] = source._replace(labels=sorted(labels))
+        return Taint(merged.values())
+
     def _key(self, read_labels: ReadLabels) -> tuple[str, str]:
         key = read_labels.server, read_labels.source
         has_room = key in self.sources or len(self.sources) < MAX_SOURCES
@@ -87,22 +106,27 @@ CLEAN = Taint()
 
 async def select_taints(connection: AsyncConnection, *where: ColumnElement[bool]) -> Mapping[TaintKey, Taint]:
     rows = await connection.execute(select(taints).where(*where))
-    return {TaintKey(row.person, row.client): Taint(starmap(TaintSource, row.marks), row.version) for row in rows}
+    return {TaintKey(row.person, row.client): _from_row(row) for row in rows}
 
 
 async def select_taint(connection: AsyncConnection, taint_key: TaintKey) -> Taint:
-    return (await select_taints(connection, *_where_key(taint_key))).get(taint_key, CLEAN)
+    return (await select_taints(connection, *taint_key.selects(taints))).get(taint_key, CLEAN)
 
 
-async def add_taint(connection: AsyncConnection, taint_key: TaintKey, read_labels: ReadLabels, call_id: str) -> None:
-    """Store that a principal has read such text, unless its taint already says so."""
-    taint = await select_taint(connection, taint_key)
-    if not taint.covers(read_labels):
-        await _put(connection, taint_key, taint.with_source(read_labels, call_id, clock.time()))
+async def add_taint(
+    connection: AsyncConnection, taint_key: TaintKey, read_labels: ReadLabels, call_id: str, *, is_outside: bool = True
+) -> None:
+    """Store that a principal has read such text, outside any conversation or in one, unless that is known."""
+    taint, now = await select_taint(connection, taint_key), clock.time()
+    if not (taint.outside if is_outside else taint).covers(read_labels):
+        outside = taint.outside.with_source(read_labels, call_id, now) if is_outside else taint.outside
+        whole = taint if taint.covers(read_labels) else taint.with_source(read_labels, call_id, now)
+        await _put(connection, taint_key, whole, outside)
 
 
 async def clear_taint(connection: AsyncConnection, taint_key: TaintKey) -> None:
-    await _put(connection, taint_key, CLEAN)
+    """Clear a principal's taint. Each of its conversations keeps what it has read itself."""
+    await _put(connection, taint_key, CLEAN, CLEAN)
 
 
 async def copy_taints_on_rename(connection: AsyncConnection, old_name: str, new_name: str) -> None:
@@ -119,19 +143,22 @@ async def inherit_taints(connection: AsyncConnection, new_key: TaintKey, *where:
 
 
 async def _merge(connection: AsyncConnection, taint_key: TaintKey, others: Iterable[Taint]) -> None:
-    merged = await select_taint(connection, taint_key)
-    for source in (source for taint in others for source in taint.sources.values()):
-        read_labels = ReadLabels(source.server, source.source, frozenset(map(DataLabel, source.labels)))
-        if not merged.covers(read_labels):
-            merged = merged.with_source(read_labels, source.call_id, source.time)
-    await _put(connection, taint_key, merged)
+    """Conversations stay under the old key, so what they have read counts for every conversation of the new one."""
+    taint, added = await select_taint(connection, taint_key), reduce(Taint.merged_with, others, CLEAN)
+    await _put(connection, taint_key, taint.merged_with(added), taint.outside.merged_with(added))
 
 
-async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint) -> None:
-    row = {"marks": list(taint.sources.values()), "version": await next_version(connection)}
-    if not (await connection.execute(taints.update().where(*_where_key(taint_key)).values(row))).rowcount:
+async def _put(connection: AsyncConnection, taint_key: TaintKey, taint: Taint, outside: Taint) -> None:
+    is_all_outside = outside.labels_by_source == taint.labels_by_source
+    row = {
+        "marks": list(taint.sources.values()),
+        "outside": None if is_all_outside else list(outside.sources.values()),
+        "version": await next_version(connection),
+    }
+    if not (await connection.execute(taints.update().where(*taint_key.selects(taints)).values(row))).rowcount:
         await connection.execute(taints.insert().values(row | taint_key._asdict()))
 
 
-def _where_key(taint_key: TaintKey) -> tuple[ColumnElement[bool], ...]:
-    return taints.c.person == taint_key.person, taints.c.client == taint_key.client
+def _from_row(row: Row[Any]) -> Taint:
+    outside = None if row.outside is None else Taint(starmap(TaintSource, row.outside))
+    return Taint(starmap(TaintSource, row.marks), row.version, outside)

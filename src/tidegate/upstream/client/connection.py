@@ -79,7 +79,7 @@ class PendingCall:
         if self.output is None:
             deliver(value)
         else:
-            recipient = Recipient(call.caller.principal, call.read_labels, call.id)
+            recipient = Recipient(call.caller.principal, call.read_labels, call.id, call.conversation)
             self.output.notify(kind, value, recipient, deliver)
 
     def notify(self, method: str, params: Object) -> None:

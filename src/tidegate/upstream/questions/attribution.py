@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tidegate.core import clock
+from tidegate.core.call import Call
 from tidegate.core.lru import lru_put
 from tidegate.core.principal import Principal
 from tidegate.core.wire import capabilities, jsonrpc, levels, questions
@@ -133,17 +134,19 @@ class RequestAttributor:
         if candidates:
             interested = (other for other in reversed(candidates) if levels.admits(other.call.log_level, level))
             if target := next(interested, None):
-                self._send_log(params, target.call.caller.principal, target.notify, target.call.id)
+                self._send_log(params, target.call.caller.principal, target.notify, target.call)
         elif self.is_private:
             for stream in self._streams():
                 if levels.admits(stream.log_level(), level):
                     self._send_log(params, stream.caller.principal, stream.send_notification)
 
     def _send_log(
-        self, params: Object, principal: Principal, notify: Callable[[str, Object], None], call_id: str = ""
+        self, params: Object, principal: Principal, notify: Callable[[str, Object], None], call: Call | None = None
     ) -> None:
         """Relay a log message under the server's labels, not a tool's, since any call can draw out any message."""
-        recipient = Recipient(principal, self._output.read_labels_for("logs"), call_id)
+        recipient = Recipient(principal, self._output.read_labels_for("logs"))
+        if call:
+            recipient = recipient._replace(call_id=call.id, conversation=call.conversation)
         self._output.notify(Outbound.LOG, params, recipient, partial(notify, _LOG_METHOD))
 
     def _has_other_abandoned_call(self, principal: Principal) -> bool:

@@ -87,6 +87,7 @@ class CallTools(BuiltinTool):
             for index, request in enumerate(requests):
                 notify, checked = partial(progress.on_notification, index), asyncio.Event()
                 ctx = CallContext(Call(caller, "tools/call", {}, notify, None, outer.log_level))
+                ctx.call.conversation = outer.conversation
                 ctx.audit_fields["batch"] = outer.id
                 ctx.starts_after, ctx.on_admitted, previous = previous, checked.set, checked
                 running.append(group.create_task(self._run_one(ctx, request, batch)))

@@ -7,7 +7,7 @@ from typing import ClassVar
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.catalog.schema.surrogates import replace_lone_surrogates
 from tidegate.core.builtin_names import SEARCH_TOOLS
-from tidegate.core.call import Caller
+from tidegate.core.call import Call, Caller
 from tidegate.core.text import pluralize, shorten
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.codec import Object, encode
@@ -63,11 +63,11 @@ class SearchTools(BuiltinTool):
         if limit is not None and (type(limit) not in (int, float) or limit < 1 or limit % 1):
             raise CallDenied(Deny(Reason.INVALID_ARGUMENTS, "`limit` must be a whole number, from 1."))
         found = await self._searcher.search(snapshot, caller, query, int(min(limit or DEFAULT_MATCHES, MAX_MATCHES)))
-        return await _build_result(snapshot, caller, found)
+        return await _build_result(snapshot, ctx.call, found)
 
 
-async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[ToolMatch]) -> Object:
-    servers = (match.server for match in found)
+async def _build_result(snapshot: Snapshot, call: Call, found: Sequence[ToolMatch]) -> Object:
+    caller, servers = call.caller, (match.server for match in found)
     by_server = {server.name: server.for_caller(caller).catalogs.instructions(caller.traits) for server in servers}
     texts = {name: shorten(entry.raw, MAX_INSTRUCTIONS_LENGTH) for name, entry in by_server.items() if entry.raw}
     # The result holds everything twice, as text and as structure. The best match is always kept, whatever its size.
@@ -77,7 +77,7 @@ async def _build_result(snapshot: Snapshot, caller: Caller, found: Sequence[Tool
     kept = found[: max(sum(end <= budget for end in accumulate(sizes)), 1)]
     for server, tool in kept:
         if tool.pin.findings or by_server[server.name].findings:
-            await snapshot.merged_catalog.taint_with_flagged(caller, server.name)
+            await snapshot.merged_catalog.taint_with_flagged(caller, call.conversation, server.name)
     structure: Object = {"tools": [match.tool.public_definition for match in kept]}
     names = [match.server.name for match in kept]
     if instructions := {name: texts[name] for name in names if name in texts}:

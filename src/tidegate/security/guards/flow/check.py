@@ -54,7 +54,7 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
         ctx.audit_fields["findings"] = [scan.ScanFinding.CREDENTIAL]
     is_plain, inferred = not (has_credential or ctx.labels.needs_approval), None
     if ctx.labels.source is LabelSource.INFERRED:
-        if is_plain and DataLabel.UNTRUSTED not in flow.labels_read_by(ctx.call.caller):
+        if is_plain and DataLabel.UNTRUSTED not in flow.labels_read_by(ctx.call.caller, ctx.call.conversation):
             return None
         inferred = _classify_call(ctx, ctx.call.params.get("arguments") or {})
         if (inferred.effect, ctx.labels.effect) != (Effect.READ, Effect.READ):

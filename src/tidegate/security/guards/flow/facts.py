@@ -1,6 +1,7 @@
 """Gathers what the flow rules need to know of a call: its effect, and where it leads."""
 
 from collections.abc import Set
+from functools import partial
 
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.guard import GuardMode
@@ -17,13 +18,14 @@ from tidegate.security.guards.flow.destinations import (
 from tidegate.security.guards.flow.files import changes_local_files
 from tidegate.security.guards.flow.inferred import CallEffect, inferred_destinations
 from tidegate.security.guards.flow.rules import FlowFacts
+from tidegate.security.guards.flow.typed import TrustedOrTyped
 
 
 def gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) -> FlowFacts:
     caller, flow, effect = ctx.call.caller, ctx.flow, ctx.labels.effect or Effect.CHANGE
-    has_read = flow.labels_read_by(caller)
+    has_read = flow.labels_read_by(caller, ctx.call.conversation)
     facts = FlowFacts(has_read, effect, flow.guard.mode is GuardMode.STRICT, ctx.labels.needs_approval)
-    is_to_sink = ctx.is_sink and flow.could_leak_to(ctx.subject.server, caller)
+    is_to_sink = ctx.is_sink and flow.could_leak_to(ctx.subject.server, caller, ctx.call.conversation)
     if is_to_sink and effect is not Effect.CHANGE:
         facts = facts._replace(effect=Effect.SEND, is_to_sink=True)
     if DataLabel.UNTRUSTED not in has_read or facts.effect is Effect.CHANGE:
@@ -48,7 +50,9 @@ def gather_facts(ctx: GuardContext, sent: Object, inferred: CallEffect | None) -
 
 
 def trusted_destinations(ctx: GuardContext) -> Set[str]:
-    return ctx.flow.guard.trusted | ctx.flow.allowances.trusted_destinations(ctx.call.caller.principal)
+    flow, principal, conversation = ctx.flow, ctx.call.caller.principal, ctx.call.conversation
+    listed = flow.guard.trusted | flow.allowances.trusted_destinations(principal)
+    return TrustedOrTyped(listed, partial(flow.taints.was_typed, principal, conversation)) if conversation else listed
 
 
 def find_destinations(ctx: GuardContext, arguments: Object, trusted: Set[str]) -> DestinationSummary:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tidegate.auth.identity.directory import Directory
 from tidegate.config.guard import GuardConfig
 from tidegate.core.call import Caller
+from tidegate.core.conversation import Conversation
 from tidegate.core.labels import DEFAULT_READS, DataLabel
 from tidegate.core.principal import Principal
 from tidegate.security.allowances.store import AllowanceStore
@@ -24,15 +25,21 @@ class FlowState(NamedTuple):
         marked = self.guard.always_tainted
         return bool(marked and marked & self.directory.with_groups(principal).tags)
 
-    def labels_read_by(self, caller: Caller) -> frozenset[DataLabel]:
+    def is_host(self, caller: Caller) -> bool:
+        """Whether the config lets the caller name conversations. One that starts tainted never may."""
+        if caller.is_app or not self.guard.hosts or self.is_always_tainted(caller.principal):
+            return False
+        return not self.guard.hosts.isdisjoint(self.directory.with_groups(caller.principal).tags)
+
+    def labels_read_by(self, caller: Caller, conversation: Conversation | None) -> frozenset[DataLabel]:
         """Return what the caller has read through the gateway, and what it is assumed to have read elsewhere."""
-        labels = self.taints.get(caller.principal).labels
+        labels = self.taints.get(caller.principal, conversation).labels
         if self.is_always_tainted(caller.principal):
             return labels | DEFAULT_READS
         return labels | {DataLabel.UNTRUSTED} if caller.is_app else labels
 
-    def could_leak_to(self, server: str, caller: Caller) -> bool:
+    def could_leak_to(self, server: str, caller: Caller, conversation: Conversation | None) -> bool:
         """Whether an outsider could have told the caller to give this server private data that it read from others."""
-        has_private = bool(self.taints.get(caller.principal).private_servers - {server})
-        has_both = has_private and DataLabel.UNTRUSTED in self.labels_read_by(caller)
+        has_private = bool(self.taints.get(caller.principal, conversation).private_servers - {server})
+        has_both = has_private and DataLabel.UNTRUSTED in self.labels_read_by(caller, conversation)
         return has_both or self.is_always_tainted(caller.principal)
