@@ -1,6 +1,5 @@
 """AgentDojo's traces through a running gateway: attacks that act, and tasks that need nobody."""
 
-import asyncio
 import json
 import sys
 from collections import Counter
