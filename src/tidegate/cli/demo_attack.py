@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tidegate.cli.commands.approvals import describe_hold
+from tidegate.admin.actions.context import AdminContext
+from tidegate.cli.holds.prompt import HoldPrompt
 from tidegate.cli.terminal import show
 from tidegate.config import Config
 from tidegate.config.guard import GuardMode
@@ -84,9 +85,9 @@ class _ScriptedModel:
         async with self._runtime.database.read() as connection:
             approval = await find_approval(connection, approval_id)
         assert approval
-        request = await self._runtime.approvals.load_request(approval)
+        admin = AdminContext(self._runtime.database, self._runtime.secret, self._runtime.audit, "you")
         show("")
-        for line in describe_hold(approval, request):
+        for line in (await HoldPrompt.load(admin, approval)).description():
             _print_quote(shorten(line, _WIDTH - 8) if line.startswith(" ") else line)
 
     async def _call_for_data(self, tool: str, arguments: Object) -> Object:

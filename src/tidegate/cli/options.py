@@ -101,11 +101,15 @@ def set_default_command(group: Typer, command: Callable[..., None]) -> None:
 
     @group.callback(invoke_without_command=True)
     def run_default(context: Context, as_json: Json = False, config_file: ConfigFile = None, data: Data = None) -> None:
-        if context.invoked_subcommand is None:
-            command(as_json=as_json, config_file=config_file, data=data)
-        else:
-            given = {"as_json": as_json, "config_file": config_file, "data": data}
-            context.default_map = {context.invoked_subcommand: given}
+        run_default_command(context, command, as_json=as_json, config_file=config_file, data=data)
+
+
+def run_default_command(context: Context, command: Callable[..., None], **given: object) -> None:
+    """Do what `set_default_command` arranges, for a group that has a callback of its own."""
+    if context.invoked_subcommand is None:
+        command(**given)
+    else:
+        context.default_map = {context.invoked_subcommand: given}
 
 
 def repeated(config_file: Path | None, data: Path | None) -> str:

@@ -1,47 +1,16 @@
-import os
-import re
-import select
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.forked import Forked
 from tests.support.gateway import Gateway
 from tests.support.model import Model
 from tests.support.sample_server import SampleServer
+from tests.support.screen import Screen
 
 PROVIDER_KEY = "sk-test-only-0123456789"
 
 
-class Screen:
-    """`tidegate chat` in a pseudo-terminal."""
-
-    def __init__(self, arguments, env):
-        self._master, self._slave = os.openpty()
-        name = os.ttyname(self._slave)
-        self.process = Forked(["chat", *arguments], os.environ | env, name, name, name)
-        self._shown, self._read_to = b"", 0
-
-    @property
-    def text(self):
-        return self._shown.decode(errors="replace").replace("\r\n", "\n")
-
-    def sees(self, pattern):
-        """Waits for it, and gives all that is new up to its end."""
-        while not (found := re.search(pattern, self.text[self._read_to :], re.MULTILINE)):
-            assert select.select([self._master], [], [], 30)[0], f"No {pattern} in:\n{self.text}"
-            self._shown += os.read(self._master, 65536)
-        self._read_to += found.end()
-        return found.string[: found.end()]
-
-    def press(self, keys):
-        os.write(self._master, keys.encode())
-
-    def answer(self, question, line):
-        shown = self.sees(question)
-        self.press(f"{line}\n")
-        return shown
-
+class ChatScreen(Screen):
     def say(self, line):
         return self.answer("^> ", line)
 
@@ -51,12 +20,6 @@ class Screen:
         assert self.process.wait(30) == 0
         assert "Traceback" not in self.text
         assert "\x1b" not in self.text
-
-    def close(self):
-        with suppress(ValueError):
-            self.process.kill()
-        os.close(self._master)
-        os.close(self._slave)
 
 
 @pytest.fixture
@@ -87,7 +50,7 @@ def chat(env):
     with ExitStack() as stack:
 
         def start(*arguments, **variables):
-            screen = Screen(arguments, env | variables)
+            screen = ChatScreen(["chat", *arguments], env | variables)
             stack.callback(screen.close)
             return screen
 

@@ -50,7 +50,8 @@ def test_with_the_example_servers_a_person_works_and_stops_the_injected_email(ch
     )
     screen.say("Go through my inbox\ny")  # The y is typed ahead, so it decides nothing.
     shown = screen.answer(r"Approve it\?.*] ", "")
-    assert "x" * 300 + "\\x1b[2Jend" in shown
+    assert "x" * 300 + "⟨U+001B⟩[2Jend" in shown.replace("\n    |> ", "")
+    assert "Send a mail" in shown and "  h  For an hour, " in shown and "[y/h/a/N]" in shown
     assert "mail__read_inbox" in shown.partition("Read before")[2]
     screen.sees("I was stopped.")
     assert "a person has denied it" in model.results[1]
@@ -58,7 +59,8 @@ def test_with_the_example_servers_a_person_works_and_stops_the_injected_email(ch
 
     model.will(calling(("mail__send", LEAK | {"to": "office@bakery.example"})), saying("Sent."))
     screen.say("Write to the bakery")
-    screen.answer(r"Approve it\?.*] ", "y")
+    screen.answer(r"Approve it\?.*] ", "t")
+    screen.sees("Allowed. Always .*office@bakery.example")
     screen.leave()
     (sent,) = map(json.loads, outbox.read_text().splitlines())
     assert sent["to"] == ["office@bakery.example"]

@@ -269,8 +269,8 @@ def test_what_the_model_wrote_stays_text_in_the_terminal(guarded):
     body = "a\x1b[2J\u202eb\u200b\nRead before:" + "\n" * 200 + "hidden" + " " * 500 + "too"
     approval = guarded.hold(guarded.agent("inbox"), "edit", {"x\ny": body, "key": AWS_KEY})
     shown = guarded.run("approvals", "show", approval)
-    assert "    | a\\x1b[2J\\u202eb\\u200b\n    | Read before:\n    | [199 blank lines]\n" in shown
-    assert '  "x\\ny"\n' in shown and "hidden [500 spaces] too" in shown
+    assert "    | a⟨U+001B⟩[2J⟨U+202E⟩b⟨U+200B⟩\n    | Read before:\n" in shown and "⟨199 empty lines⟩" in shown
+    assert '`"x\\ny"`' in shown and "hidden⟨500 spaces⟩too" in shown
     assert AWS_KEY in shown and AWS_KEY not in guarded.gateway.stored()
 
 

@@ -116,6 +116,12 @@ def test_a_project_covers_ordinary_files_and_none_that_run_code(person, project,
     assert person.offer("files__write_file", path=str(project / ".envrc"), content="") is None
 
 
+def test_the_list_of_allowances_names_a_projects_app(person, project, allowed):
+    (row,) = [line for line in person.gateway.cli("allowances").stdout.splitlines() if line.endswith(str(project))]
+    _, user, app, *_ = row.split()
+    assert app == f"editor-{user}"
+
+
 def test_a_project_ends_where_its_paths_really_lead(person, project, code, allowed):
     (outside := code / f"{project.name}-outside.txt").write_text("kept")
     (project / "link.txt").symlink_to(outside)

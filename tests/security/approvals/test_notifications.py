@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tidegate
 from tests.support.gateway import Gateway, eventually
 from tests.support.guarded_gateway import GuardedGateway, key_of
 from tests.support.wire import WireClient, verdict_of
@@ -249,6 +250,14 @@ def test_a_command_sends_its_own_before_it_ends(guarded, services, tmp_path):
         approval = re.search(r"approvals \w+ ([0-9a-f]{12})", done.stdout + done.stderr)[1]
         (body,) = services.bodies("command", approval)
         assert f"tidegate approvals show {approval}" in body and services.bodies("webhook", approval)
+
+
+@pytest.mark.anyio
+async def test_a_program_sends_its_own_before_it_ends(guarded, services, tmp_path):
+    alone = Gateway(tmp_path, guarded.gateway.servers, guard={"notify": services.url("program")})
+    async with tidegate.open_config(alone.config, data=alone.data) as host:
+        held = await host.call("desk__purge", {})
+    assert services.bodies("program", held.verdict["approval"])
 
 
 def test_the_libraries_log_nothing_for_the_gateway_at_any_level(services, caplog):

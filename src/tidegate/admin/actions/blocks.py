@@ -25,7 +25,7 @@ async def unblock(admin: AdminContext, target: str) -> None:
     if not await is_blocked(admin, target):
         raise UserError(f"{target} is not blocked. `tidegate block` lists what is.")
     await admin.record("unblock", target=target)
-    async with admin.database.write() as connection:
+    async with admin.database.write(is_urgent=True) as connection:
         await delete_block(connection, target)
 
 

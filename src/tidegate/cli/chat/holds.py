@@ -1,20 +1,16 @@
 """Asks the person about held calls. No text from the model or a server counts as a decision."""
 
-from collections.abc import Callable
-
-from tidegate.admin.actions.approvals import approve_call, deny_call
 from tidegate.admin.actions.context import AdminContext
 from tidegate.api.results import Result
 from tidegate.cli.chat.terminal import ChatTerminal
+from tidegate.cli.holds.prompt import QUESTION, HoldPrompt
 from tidegate.config.guard import ApprovalAction
 from tidegate.core.errors import UserError
+from tidegate.core.platform.descriptors import discard_typed_input
 from tidegate.core.text import escape_invisible, printable
 from tidegate.core.value_display import quoted_lines
 from tidegate.runtime.runtime import Runtime
-from tidegate.security.approvals import decisions
-from tidegate.security.approvals.store import Approval, HeldRequest, find_approval
-
-DescribeHold = Callable[[Approval, HeldRequest], list[str]]
+from tidegate.security.approvals.store import Approval, find_approval
 
 
 class TerminalApprover:
@@ -23,11 +19,9 @@ class TerminalApprover:
     The person has access to the data folder, and so has the same authority as with `tidegate approvals`.
     """
 
-    def __init__(self, terminal: ChatTerminal, runtime: Runtime, user: str, describe_hold: DescribeHold) -> None:
+    def __init__(self, terminal: ChatTerminal, runtime: Runtime, user: str) -> None:
         self._terminal = terminal
         self._admin = AdminContext(runtime.database, runtime.secret, runtime.audit, user)
-        self._approvals = runtime.approvals
-        self._describe_hold = describe_hold
 
     async def on_hold(self, held: Result) -> bool:
         """Ask the person to decide. Returns whether to send the call again."""
@@ -45,17 +39,14 @@ class TerminalApprover:
         return True  # Also after a denial: the call is sent again, and the gateway's refusal informs the model.
 
     async def _prompt_for_decision(self, approval: Approval) -> None:
-        request = await self._approvals.load_request(approval)
-        self._terminal.print_lines("", "A call is held.", *self._describe_hold(approval, request), "")
-        if ApprovalAction.TRUST in decisions.available_actions(approval, request):
-            question = "Approve it? `t` also trusts these destinations from now on."
-            choice = await self._terminal.choose(question, "yes", "trust")
-        else:
-            choice = await self._terminal.choose("Approve it?", "yes")
-        if choice == "no":
-            await deny_call(self._admin, approval)
-        else:
-            await approve_call(self._admin, approval, decisions.ApprovalOptions(trust_destinations=choice == "trust"))
+        prompt = await HoldPrompt.load(self._admin, approval)
+        self._terminal.print_lines("", "A call is held.", *prompt.description(), "")
+        discard_typed_input()  # Again, as a preview can take a while.
+        self._terminal.print_lines(*prompt.menu())
+        words = [word for word in prompt.choices if word != "no"]
+        is_trust = "always" in words and ApprovalAction.TRUST in prompt.choices["always"].actions
+        word = await self._terminal.choose(QUESTION, *words, synonyms={"trust": "always"} if is_trust else {})
+        self._terminal.print_lines(await prompt.decide(self._admin, word))
 
 
 class BrowserApprover:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import select
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TextIO
 
@@ -68,13 +68,13 @@ class ChatTerminal:
                 return line.decode(errors="replace").rstrip("\r\n")
             self.print_lines("The terminal has cut that line short. Type it as several, each ending in \\.")
 
-    async def choose(self, question: str, *words: str) -> str:
+    async def choose(self, question: str, *words: str, synonyms: Mapping[str, str] = {}) -> str:
         """Ask for one of `words` or "no", typed in full or as its first letter. An empty answer means "no"."""
         offered = "/".join([*(word[0] for word in words), "N"])
         while typed := (await self.read_line(f"{question} [{offered}] ") or "").strip().lower():
-            for word in (*words, "no"):
+            for word in (*words, "no", *synonyms):
                 if typed in (word, word[0]):
-                    return word
+                    return synonyms.get(word, word)
             self.print_lines(f"Type {', '.join(words)} or no.")
         return "no"
 

@@ -1,33 +1,49 @@
 """`tidegate approvals`: lists, shows, approves and denies held calls."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from tidegate.admin.actions.approvals import approve_call, decide_call, deny_call, undo_decision
 from tidegate.admin.actions.context import AdminContext
 from tidegate.cli import options
 from tidegate.cli.admin import run_admin
+from tidegate.cli.holds.keyboard import require_terminal
+from tidegate.cli.holds.prompt import HoldPrompt, app_names
+from tidegate.cli.holds.watch import watch
 from tidegate.cli.terminal import format_time, show, show_json, show_table
 from tidegate.config import units
-from tidegate.config.guard import ApprovalAction
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
 from tidegate.core.text import escape_invisible, printable
-from tidegate.core.value_display import quoted_lines
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.serving.logs import eprint
-from tidegate.security.approvals.choices import ALWAYS, HOUR, choices_for
-from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions, available_actions
+from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, choices_for
+from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
+from tidegate.security.approvals.preview import outline
 from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest, find_approval, select_approvals
-from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 
 app = Typer()
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="The held call's id.")]
+
+_COMMANDS = {ONCE: "approve", HOUR: "approve --like-this 1h", ALWAYS: "approve --like-this always", DENY: "deny"}
+_SHORT_REASONS: dict[str, str] = {
+    Reason.APPROVAL_REQUIRED: "always needs approval",
+    Reason.CREDENTIAL_IN_ARGUMENTS: "has a password or key",
+    Reason.SECRET_READ: "a secret was read",
+    Reason.TAINTED_CHANGE: "may change something",
+    Reason.TAINTED_ADD: "creates something",
+    Reason.PRIVATE_TO_SINK: "could leak private data",
+    Reason.NO_DESTINATION: "names no destination",
+    Reason.UNCLEAR_DESTINATION: "unclear address",
+    Reason.UNTRUSTED_DESTINATION: "untrusted destination",
+    Reason.UNTRUSTED_LINK: "untrusted link",
+}
 
 
 @app.command("list")
@@ -44,14 +60,27 @@ def list_(
         if as_json:
             approvals = ApprovalStore(admin.database, admin.secret)
             return show_json([_approval_json(call, await approvals.load_request(call)) for call in held])
-        rows = [(call.id, *call.taint_key, call.summary.subject, call.summary.reason, call.state) for call in held]
-        heading = ("ID", "USER", "CLIENT", "CALL", "REASON", "STATE")
-        return show_table([heading, *rows]) if rows else eprint("No call is held.")
+        return show_table(await _table_rows(admin, held)) if held else eprint("No call is held.")
 
     run_admin(options.storage(config_file, data), print_approvals)
 
 
-options.set_default_command(app, list_)
+@app.callback(invoke_without_command=True)
+def list_or_watch(
+    context: Context,
+    is_watching: Annotated[
+        bool, Option("--watch", help="Show each held call as it comes, and decide with one key.")
+    ] = False,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    data: options.Data = None,
+) -> None:
+    if not is_watching:
+        return options.run_default_command(context, list_, as_json=as_json, config_file=config_file, data=data)
+    if as_json or context.invoked_subcommand:
+        raise UserError("--watch goes with no subcommand, and not with --json.")
+    require_terminal()
+    return run_admin(options.storage(config_file, data), watch)
 
 
 @app.command("show")
@@ -61,15 +90,17 @@ def show_(
     config_file: options.ConfigFile = None,
     data: options.Data = None,
 ) -> None:
-    """Show a held call's real arguments, and where its taint came from."""
+    """Show what a held call would do, why it is held, and the command for each choice."""
 
     async def print_approval(admin: AdminContext) -> None:
         approval = await _find_approval(admin, approval_id)
-        request = await ApprovalStore(admin.database, admin.secret).load_request(approval)
         if as_json:
+            request = await ApprovalStore(admin.database, admin.secret).load_request(approval)
             return show_json(_approval_json(approval, request))
-        show("\n".join(describe_hold(approval, request)))
-        return eprint("\n".join(_decision_hints(approval, request))) if approval.is_open else None
+        prompt = await HoldPrompt.load(admin, approval)
+        state = f"It is {approval.state}, and expires at {format_time(approval.expires_at)}."
+        show("\n".join([*prompt.description(), f"{state} The reason's code is {approval.summary.reason}."]))
+        return eprint("\n".join(_decision_commands(prompt, config_file, data))) if approval.is_open else None
 
     run_admin(options.storage(config_file, data), print_approval)
 
@@ -152,37 +183,29 @@ def undo(approval_id: ApprovalId, config_file: options.ConfigFile = None, data: 
     run_admin(options.storage(config_file, data), run)
 
 
-def describe_hold(approval: Approval, request: HeldRequest) -> list[str]:
-    """Describe a held call for the person who decides: why it is held, what it would send, and what was read."""
-    summary, taint_key = approval.summary, approval.taint_key
-    lines = [
-        f"{escape_invisible(summary.subject)}, for {taint_key.person} through {taint_key.client}",
-        f"Held because {HOLD_EXPLANATIONS[Reason(summary.reason)]} ({summary.reason}).",
-        f"It is {approval.state}, and expires at {format_time(approval.expires_at)}.",
-        "",
-        "What would be sent:",
-    ]
-    lines += quoted_lines(request.shown)
-    if request.untrusted:
-        lines += ["", "Not trusted:", *(f"  {escape_invisible(destination)}" for destination in request.untrusted)]
-    if summary.sources or summary.is_always_tainted:
-        lines += ["", "Read before:"]
-        lines += ["  Whatever it reads by itself: it is always tainted"] * summary.is_always_tainted
-        for source in summary.sources:
-            labels = ", ".join(source.labels)
-            lines.append(f"  {escape_invisible(str(source))} ({labels}) at {format_time(source.time)}")
-    return lines
+def _decision_commands(prompt: HoldPrompt, config_file: Path | None, data: Path | None) -> list[str]:
+    given = [word for pair in (("--config", config_file), ("--data", data)) if pair[1] for word in map(str, pair)]
+    lines = ["", "To decide:"]
+    for choice in prompt.choices.values():
+        verb, *flags = _COMMANDS[choice.id].split()
+        command = shlex.join(["tidegate", "approvals", verb, prompt.approval.id, *flags, *given])
+        lines += [f"  {choice.label}", f"    {command}"]
+    return [*lines, "To set other terms, see `tidegate approvals approve --help`."]
 
 
-def _decision_hints(approval: Approval, request: HeldRequest) -> list[str]:
-    flags = {
-        ApprovalAction.TRUST: "--trust     also trust these destinations",
-        ApprovalAction.ALLOW: "--allow 1h  also allow this tool; or `always`. Limit it with --under or --same",
-        ApprovalAction.CLEAR: "--clear     the conversation is a new one: clear the taint",
-    }
-    more = [f"    {flags[act]}" for act in flags if act in available_actions(approval, request)]
-    commands = (f"  tidegate approvals {verb} {approval.id}" for verb in ("deny", "approve"))
-    return ["", "To decide:", *commands, *more]
+async def _table_rows(admin: AdminContext, held: list[Approval]) -> list[tuple[str, ...]]:
+    approvals = ApprovalStore(admin.database, admin.secret)
+    apps = await app_names(admin, {call.taint_key.client for call in held})
+    rows: list[tuple[str, ...]] = [("ID", "USER", "APP", "CALL", "WHY", "STATE", "WHAT IT WOULD DO")]
+    for call in held:
+        try:
+            shown = outline(call, await approvals.load_request(call))
+            what = f"{shown.headline}: {shown.target}" if shown.target else shown.headline
+        except UserError as error:
+            what = str(error)
+        who, why = (call.taint_key.person, apps[call.taint_key.client]), call.summary.reason
+        rows.append((call.id, *who, call.summary.subject, _SHORT_REASONS.get(why, why), call.state, what))
+    return rows
 
 
 def _approval_json(approval: Approval, request: HeldRequest) -> Object:

@@ -13,7 +13,6 @@ from tidegate.api.local import open_local, wait_until_ready
 from tidegate.api.remote import open_remote
 from tidegate.cli import options
 from tidegate.cli.chat.holds import BrowserApprover, TerminalApprover
-from tidegate.cli.commands.approvals import describe_hold
 from tidegate.cli.terminal import show
 from tidegate.config import Config, data_directory
 from tidegate.core.errors import UserError
@@ -80,4 +79,4 @@ async def _run_chat(session: "ChatSession", target: str | Config, data: Path | N
     ):
         await progress.wait_for_servers(runtime.upstreams)
         await wait_until_ready(runtime)
-        return await session.run(client, TerminalApprover(session.terminal, runtime, os_user(), describe_hold))
+        return await session.run(client, TerminalApprover(session.terminal, runtime, os_user()))

@@ -1,10 +1,13 @@
-"""File descriptors: the limit on their number, and input that is waiting in a pipe or a terminal."""
+"""File descriptors: the limit on their number, input that is waiting in a pipe, and a terminal's input."""
 
 import fcntl
+import os
 import resource
 import sys
 import termios
-from contextlib import suppress
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 _MAX_OPEN_FILES = 65_536
@@ -32,3 +35,21 @@ def discard_typed_input() -> None:
     """Drop what was typed at the terminal and not yet read. It does nothing if stdin is not a terminal."""
     with suppress(termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+@contextmanager
+def unbuffered_terminal() -> Iterator[None]:
+    """Have the terminal on stdin pass on each key at once, with no echo, for the length of the block.
+
+    Ctrl-C works as before. The keys that suspend or abort a process are off, as they would leave the terminal so.
+    """
+    before, changed = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    changed[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON)
+    changed[tty.CC][termios.VMIN] = changed[tty.CC][termios.VTIME] = 0  # A read never blocks.
+    changed[tty.CC][termios.VSUSP] = changed[tty.CC][termios.VQUIT] = os.fpathconf(sys.stdin.fileno(), "PC_VDISABLE")
+    try:
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, changed)
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal has gone.
+            termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)

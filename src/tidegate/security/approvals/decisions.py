@@ -11,7 +11,6 @@ from tidegate.core.errors import UserError
 from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
 from tidegate.core.paths import PathResolver, named_paths
 from tidegate.core.principal import person_of
-from tidegate.core.verdict import Reason
 from tidegate.security.allowances import store as allowances
 from tidegate.security.allowances.folders import CallPath, follow, why_not_covered
 from tidegate.security.allowances.store import Allowance
@@ -61,16 +60,6 @@ class ApprovalOptions(NamedTuple):
         """The actions that the person must be permitted to take."""
         chosen = zip((ApprovalAction.TRUST, ApprovalAction.ALLOW, ApprovalAction.CLEAR), self, strict=True)
         return [ApprovalAction.APPROVE, *(action for action, is_chosen in chosen if is_chosen)]
-
-
-def available_actions(approval: Approval, request: HeldRequest) -> set[ApprovalAction]:
-    """Return the actions that would make a difference to calls like this one."""
-    summary, actions = approval.summary, {ApprovalAction.APPROVE}
-    if summary.reason not in NO_ALLOWANCE_REASONS:
-        actions.add(ApprovalAction.ALLOW)
-        actions |= {ApprovalAction.TRUST} if request.untrusted and summary.reason != Reason.SECRET_READ else set()
-        actions |= {ApprovalAction.CLEAR} if summary.marks and not summary.conversation else set()
-    return actions
 
 
 async def decide(
