@@ -230,6 +230,7 @@ class CatalogFactory:
             name, subject, public, tool, public_tool, repairs, checker, mirrors, support, renaming=renaming
         )
         labels = self.labeller.for_tool(name, tool | {"inputSchema": entry.upstream_schema})
+        labels = labels.as_corrected() if pinned.only_reads else labels
         return replace(entry, labels=labels, pin=pinned, tokens=estimate_tokens(public_tool))
 
 

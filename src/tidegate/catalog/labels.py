@@ -34,7 +34,7 @@ class Labeller:
             has_effect = labels.effect is not None
             labels = labels.with_defaults(Labels(arguments=inferred.arguments) if has_effect else inferred)
         if labels.effect in (Effect.ADD, Effect.CHANGE) and not self._shipped and only_changes_files(name, definition):
-            labels = labels._replace(path_base=PathBase.ANY)
+            labels = labels._replace(path_base=PathBase.ANY, may_only_read=False)
         return labels.with_defaults(Labels(DEFAULT_READS))
 
     def configured_for(self, name: str) -> Labels:

@@ -119,6 +119,30 @@ class Labels(NamedTuple):
     path_base: PathBase | None = None
     """Set if the tool does nothing but change the files that it is given."""
 
+    may_only_read: bool = False
+    """Whether the effect was inferred, and nothing in the definition plainly says that the tool does more than read."""
+    is_corrected: bool = False
+    """Whether a person has said from a held call that it only reads."""
+
+    @property
+    def is_judged_by_call(self) -> bool:
+        """Whether each call's arguments can make its effect worse."""
+        return self.is_corrected or self.source is LabelSource.INFERRED
+
+    def as_corrected(self) -> "Labels":
+        """Return the labels once a person has said that the tool only reads. A plain write keeps its own."""
+        if not (self.may_only_read and self.arguments):
+            return self
+        return self._replace(
+            effect=Effect.READ,
+            source=LabelSource.CONFIG,
+            reason="set from a held call, and its arguments are still checked",
+            is_doubtful=False,
+            arguments=self.arguments._replace(base_effect=Effect.READ),
+            may_only_read=False,
+            is_corrected=True,
+        )
+
     def with_defaults(self, defaults: "Labels") -> "Labels":
         """Fill in what is missing from `defaults`.
 

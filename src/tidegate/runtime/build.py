@@ -90,6 +90,7 @@ async def open_runtime(
         approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url, notifier)
         accounts = AccountIndex(live, Vault(database, secret), secret, assertions, public_url)
         pins = PinStore(live, database, record_pin)
+        allowances.on_corrected.append(pins.set_read_only)
         secrets, list_store = GatewaySecrets(config, secret.text), ListStore(data, secret)
         upstreams = UpstreamManager(live, data, accounts, pins, secrets, taint, list_store, on_health)
         stack.push_async_callback(upstreams.close)

@@ -64,6 +64,7 @@ def harness(shared_harness):
     mail = harness.add("mail", reads=["untrusted"])
     mail.tool("send_email", inputSchema=schema)(say)
     mail.tool("read_inbox")(say)
+    mail.tool("almanac", inputSchema={"type": "object", "properties": {"year": {}}})(say)
     keys = [{"key": key_of(f"u{n}", "app"), "user": f"u{n}", "client": f"claude-code-{n}"} for n in range(10, 40)]
     approvers = {"approve": ["group:security"], "clear": ["user:watcher"]}
     return harness.start(auth={"keys": keys}, guard={"approvers": approvers}, clock=True)
@@ -114,6 +115,16 @@ def test_an_edit_and_a_write_over_a_file_show_every_change(person, page):
     person.open(*person.write("a.py", "if x: \n    y = 1\n"))
     assert page.inner_text("h1") == "Replace a file" and "its text is replaced" in page.inner_text("#what")
     assert page.locator("del, ins").all_text_contents() == ["- if x:", "+ if x:␣"]
+
+
+def test_an_inferred_label_is_corrected_from_its_hold_and_taken_back(person, page):
+    person.app.call("mail__read_inbox")
+    person.open("mail__almanac", {"year": 1})
+    person.press("This tool only reads")
+    assert "mail__almanac counts as a tool that only reads" in person.texts("#decision li")[0]
+    assert person.outcome("mail__almanac", {"year": 1}) == person.outcome("mail__almanac", {"year": 2}) == "ran"
+    person.press("Revoke count")
+    assert person.outcome("mail__almanac", {"year": 3}) == "tainted_change"
 
 
 def test_each_button_says_what_it_grants_and_one_click_grants_it(person, page):

@@ -188,7 +188,9 @@ def test_an_updated_server_takes_one_decision_from_a_summary(page, guarded):
     shelf.announce("notifications/tools/list_changed")
     eventually(lambda: agent.call("shelf__get_29").get("isError"))
 
-    page.visit("/servers/shelf")
+    page.visit("/approvals")
+    page.click("text=Review shelf")
+    page.wait_for_selector("#review")
     assert page.inner_text("#review h2") == "31 tools are changed, 1 new and 1 removed."
     assert page.locator("#review h3").all_inner_texts() == ["Arguments", "Reworded", "New", "Removed", "Other changes"]
     assert (page.inner_text("#review del"), page.inner_text("#review ins")) == (" a", f" {MARKUP}")

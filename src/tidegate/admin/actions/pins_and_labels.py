@@ -9,6 +9,9 @@ from tidegate.catalog.pins.review import PinReview, ServerReview, resolve_review
 from tidegate.config import Config
 from tidegate.config.editing.labels import LabelEdit
 from tidegate.core.errors import UserError
+from tidegate.security.allowances.store import Allowance
+from tidegate.security.approvals import decisions
+from tidegate.security.approvals.store import Approval
 
 
 async def find_reviews(admin: AdminContext, config: Config | None, names: Sequence[str] | None) -> list[ServerReview]:
@@ -38,6 +41,11 @@ async def pinned_tools(admin: AdminContext) -> set[tuple[str, str]]:
         if pin_key.kind == "tools"
         for tool in (*pin_state.accepted, *pin_state.waiting)
     }
+
+
+async def confirm_read_only(admin: AdminContext, approval: Approval) -> Allowance:
+    """Say that a held call's tool only reads. It is for administrators, and `undo_decision` takes it back."""
+    return await decisions.correct_label(admin.database, approval, admin.user, admin.record)
 
 
 async def set_labels(admin: AdminContext, edit: LabelEdit, detail: dict[str, Any]) -> None:

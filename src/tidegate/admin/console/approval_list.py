@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from tidegate.admin.actions.approvals import clear_taint
+from tidegate.admin.console.listings import server_views
 from tidegate.admin.console.page_context import PageContext
 from tidegate.admin.console.permissions import may_see, may_undo, permitted_actions
 from tidegate.auth.identity.grants import select_client_names
@@ -73,6 +74,7 @@ class ApprovalList:
         await ctx.render(
             "approvals",
             clients=[*(key.client for key in keys), *(one.terms.client for one in allowances)],
+            to_review=[server for server in server_views(ctx) if server.unreviewed] if ctx.is_admin else [],
             held=held,
             decided=decided,
             allowances=allowances,

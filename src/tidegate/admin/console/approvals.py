@@ -3,6 +3,7 @@
 from typing import Any
 
 from tidegate.admin.actions.approvals import decide_call, deny_call, find_allowance, revoke_allowance, undo_decision
+from tidegate.admin.actions.pins_and_labels import confirm_read_only
 from tidegate.admin.console import flow_diagram, render
 from tidegate.admin.console.approval_list import ApprovalList
 from tidegate.admin.console.page_context import PageContext
@@ -12,7 +13,8 @@ from tidegate.core.errors import UserError
 from tidegate.core.principal import OWNER, person_of
 from tidegate.core.verdict import Reason
 from tidegate.security.allowances.store import select_allowances
-from tidegate.security.approvals.choices import DENY, choices_for
+from tidegate.security.allowances.terms import EVERYONE
+from tidegate.security.approvals.choices import DENY, ONLY_READS, choices_for, correction_for
 from tidegate.security.approvals.preview import load_preview
 from tidegate.security.approvals.store import Approval, ApprovalState, find_approval, select_approvals
 from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
@@ -32,7 +34,9 @@ class ApprovalPages:
         runtime, viewer, person = ctx.runtime, ctx.session_user, approval.taint_key.person
         request = await runtime.approvals.load_request(approval)
         async with runtime.database.read() as connection:
-            allowances = await select_allowances(connection, person_of(person))
+            allowances = await select_allowances(
+                connection, EVERYONE if approval.summary.is_relabelled else person_of(person)
+            )
         granted = [allowance for allowance in allowances if allowance.id in approval.summary.granted]
         choices, shown = choices_for(request), None
         permitted = [choice for choice in choices if may_choose(runtime, viewer, approval, choice)]
@@ -50,6 +54,7 @@ class ApprovalPages:
             choices=permitted,
             withheld=withheld,
             approvers=approvers_for(runtime, viewer, approval, withheld) if withheld else [],
+            correction=correction_for(approval),
             granted=granted,
             may_undo=may_undo(runtime, viewer, approval),
             **await self._onward(ctx, approval),
@@ -62,6 +67,8 @@ class ApprovalPages:
             return await self._list.clear_taint(ctx)
         if action == "revoke":
             allowance = await find_allowance(ctx.admin, ctx.form["id"])
+            if allowance and allowance.terms.only_reads:
+                ctx.require_admin()
             if allowance and may_see(ctx.runtime, ctx.session_user, allowance.person):
                 await revoke_allowance(ctx.admin, allowance)
             return await ctx.redirect("approvals", approval_id, done="revoked")
@@ -88,6 +95,10 @@ class ApprovalPages:
 
 async def _decide(ctx: PageContext, approval: Approval, choice_id: str) -> str | None:
     """Apply a choice. Returns the key of a message, if the page needs one."""
+    if choice_id == ONLY_READS:
+        ctx.require_admin()
+        await confirm_read_only(ctx.admin, approval)
+        return None
     choices = choices_for(await ctx.runtime.approvals.load_request(approval))
     if (choice := next((choice for choice in choices if choice.id == choice_id), None)) is None:
         raise UserError("That is not one of the choices for this call.")

@@ -38,6 +38,8 @@ def may_choose(runtime: Runtime, session_user: SessionUser, approval: Approval, 
 def may_undo(runtime: Runtime, session_user: SessionUser, approval: Approval) -> bool:
     """Whether the user may take a decision back. Only the owner may lift another's denial of their own call."""
     viewer, user = session_user.person, approval.taint_key.person
+    if approval.summary.is_relabelled:
+        return is_admin(runtime, session_user)
     if approval.state is ApprovalState.DENIED and viewer == person_of(user) != OWNER:
         return person_of(approval.decided_by or "") == viewer
     return may_decide(runtime, session_user, user)

@@ -10,6 +10,8 @@ from tidegate.catalog.inference.verbs import Verb, VerbSense
 from tidegate.core.labels import Effect, quote_name
 from tidegate.core.wire.codec import Object
 
+_WRITING = (VerbSense.WRITES, VerbSense.MAY_WRITE)
+
 
 @dataclass(frozen=True)
 class ParsedTool:
@@ -196,3 +198,16 @@ NO_EVIDENCE = InferredEffect(Effect.CHANGE, "nothing shows that it only reads", 
 
 def infer_effect(tool: ParsedTool) -> InferredEffect:
     return next((inferred for rule in RULES if (inferred := rule(tool))), NO_EVIDENCE)
+
+
+def plainly_acts(tool: ParsedTool) -> bool:
+    """Whether the definition says outright that the tool writes, so that nobody should be invited to call it a read."""
+    if marked_destructive(tool) or marked_as_writing(tool):
+        return True
+    names = {"".join(param.words) for param in tool.parameters}
+    if names & known.CONFIRMATION_ARGS or (names & known.RECIPIENTS and names & known.CONTENTS):
+        return True
+    words = {*(known.WRITE_VERBS | known.SEND_VERBS).intersection(tool.name), verbs.find_side_effect(tool.sentences)}
+    words |= known.WRITE_VERBS_OR_NOUNS.intersection(tool.name) if name_writes(tool) else set()
+    words |= {word for sense, word in (tool.name_verb, tool.description_verb) if sense in _WRITING}
+    return any(word and word not in known.DOUBTFUL_WRITE_VERBS for word in words)

@@ -8,7 +8,7 @@ from tidegate.catalog.inference import verbs
 from tidegate.catalog.inference import vocabulary as known
 from tidegate.catalog.inference.parameters import DefinitionTooLarge, ToolParameter, parameters_of
 from tidegate.catalog.inference.roles import read_only_values, role_in_read, role_in_send
-from tidegate.catalog.inference.rules import InferredEffect, ParsedTool, infer_effect
+from tidegate.catalog.inference.rules import InferredEffect, ParsedTool, infer_effect, plainly_acts
 from tidegate.catalog.inference.verbs import VerbSense
 from tidegate.core.labels import (
     DEFAULT_READS,
@@ -64,6 +64,8 @@ def _parse_tool(name: str, definition: Object) -> ParsedTool:
 def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
     inferred = infer_effect(tool)
     roles = _assign_roles(tool, inferred.effect, destinations)
+    may_only_read = inferred.effect is Effect.READ or (inferred.effect is Effect.CHANGE and not plainly_acts(tool))
+    may_only_read &= _unconditional_change(tool, roles, inferred._replace(effect=Effect.READ)) is None
     inferred = _unconditional_change(tool, roles, inferred) or inferred
     base_effect, choices = inferred.effect, _read_only_choices(tool, roles)
     if base_effect is Effect.READ:
@@ -87,6 +89,7 @@ def _infer_labels(tool: ParsedTool, destinations: Collection[str]) -> Labels:
         reason=inferred.reason,
         is_doubtful=inferred.is_doubtful,
         arguments=arguments,
+        may_only_read=may_only_read,
     )
 
 

@@ -70,6 +70,12 @@ WEAK_WRITE_VERBS = word_set("""
 """)
 """Writing verbs that are often used of a read too, so a reading name or `readOnlyHint` outweighs them."""
 
+DOUBTFUL_WRITE_VERBS = word_set("""
+    run download export report request review track watch monitor print process draw split index load capture
+    generate
+""")
+"""Writing verbs that leave room for a person to say that the tool only reads, as in `run_report`."""
+
 WRITE_PHRASES = {
     (first, second)
     for first, seconds in {

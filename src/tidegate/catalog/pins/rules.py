@@ -28,6 +28,8 @@ class PinnedDefinition(NamedTuple):
 
     If so, calls to it are refused until that is accepted.
     """
+    only_reads: bool = False
+    """Whether an administrator has said so of this tool."""
 
 
 class AwaitsReview(str):

@@ -1,7 +1,7 @@
 """The pin store: every server's pins in memory, kept in step with the database."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,6 +51,7 @@ class PinStore:
         self._on_event = on_event
         self._pinned: dict[str, ServerPins] = {}
         self._mentions = ToolMentionIndex()
+        self._read_only: Set[tuple[str, str]] = frozenset()
         self._relisted: dict[str, set[str]] = {}
         self._write_lock = asyncio.Lock()
         self._pending_writes: list[_PendingPinWrite] = []
@@ -108,7 +109,19 @@ class PinStore:
         return rules.key_to_recheck(observed, self._pins_for(observed.pin_key), self._policy_for(server))
 
     def pinned_list(self, server: ServerConfig, observed: ObservedList) -> PinnedList:
-        return rules.apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+        listed = rules.apply_pins(observed, self._pins_for(observed.pin_key), self._policy_for(server))
+        names = [tool for owner, tool in self._read_only if owner == server.name and observed.pin_key.kind == "tools"]
+        for at, entry in enumerate(listed.entries) if names else ():
+            if type(entry.raw) is dict and entry.raw.get("name") in names:
+                listed.entries[at] = entry._replace(only_reads=True)
+        return listed
+
+    def set_read_only(self, tools: Set[tuple[str, str]]) -> None:
+        """Take the tools, by server and name, that an administrator has said only read. Their catalogs are rebuilt."""
+        changed, self._read_only = tools ^ self._read_only, tools
+        for server in {server for server, _ in changed}:
+            for callback in self.on_changed:
+                callback(server, False)
 
     def pending_reviews(self, server: ServerConfig, observed_lists: Iterable[ObservedList]) -> PendingReviews:
         """Return the server's definitions that wait for a person, and those that the scan flags in these lists."""

@@ -9,6 +9,7 @@ from typer import Argument, Context, Option, Typer
 
 from tidegate.admin.actions.approvals import approve_call, decide_call, deny_call, undo_decision
 from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.actions.pins_and_labels import confirm_read_only
 from tidegate.cli import options
 from tidegate.cli.admin import run_admin
 from tidegate.cli.holds.keyboard import require_terminal
@@ -111,6 +112,9 @@ def approve(
     like_this: Annotated[
         Literal["1h", "always"] | None, Option(metavar="1h|always", help="Also give the grant that the call offers.")
     ] = None,
+    only_reads: Annotated[
+        bool, Option("--only-reads", help="Also correct its tool's inferred label to a read, for everyone.")
+    ] = False,
     trust: Annotated[bool, Option("--trust", help="Also trust its destinations.")] = False,
     allow: Annotated[
         str | None, Option(metavar="1h|always", help="Also allow its tool, for a time or for good.")
@@ -127,6 +131,8 @@ def approve(
     """Let the identical call run once."""
     if like_this and (trust or allow or clear):
         raise UserError("Give --like-this alone. It grants exactly what `tidegate approvals show` offers.")
+    if only_reads and (like_this or trust or allow or clear):
+        raise UserError("Give --only-reads alone.")
     if allow is None and (under or same or whole_server):
         raise UserError("Say for how long, too: --allow 1h, or --allow always.")
     if allow is not None and allow != "always" and (allow.isdigit() or not units.parse_duration(allow)):
@@ -137,6 +143,14 @@ def approve(
 
     async def run(admin: AdminContext) -> None:
         approval = await _find_approval(admin, approval_id)
+        if only_reads:
+            correction = await confirm_read_only(admin, approval)
+            tool = escape_invisible(approval.summary.subject)
+            eprint(f"Approved. {tool} now counts as a read, for everyone.")
+            eprint(
+                f"To take that back: tidegate allowances revoke {correction.id}{options.repeated(config_file, data)}"
+            )
+            return
         if like_this:
             granted = await decide_call(admin, approval, ALWAYS if like_this == "always" else HOUR)
             also = [str(allowance.terms) + " for an hour" * bool(allowance.expires_at) for allowance in granted]

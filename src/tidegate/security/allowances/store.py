@@ -1,7 +1,7 @@
 """Stores allowances, and keeps those in force in memory."""
 
 import secrets
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, or_, select
@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.core import clock
 from tidegate.core.errors import UserError
 from tidegate.core.principal import Principal, person_of
-from tidegate.security.allowances.terms import AllowanceTerms
+from tidegate.security.allowances.terms import EVERYONE, AllowanceTerms
 from tidegate.store.sync import next_version
 from tidegate.store.tables import allowances
 
@@ -36,6 +36,8 @@ class AllowanceStore:
     """The active allowances in memory, which `CacheSync` keeps in step with the database."""
 
     def __init__(self) -> None:
+        self.on_corrected: list[Callable[[Set[tuple[str, str]]], None]] = []
+        """Each is called after a load, with the server and name of every tool that is said to only read."""
         self._by_person: dict[str, dict[str, Allowance]] = {}
 
     async def load_changes(self, connection: AsyncConnection, since: int) -> None:
@@ -44,6 +46,10 @@ class AllowanceStore:
             own[allowance.id] = allowance
             if not allowance.is_active:
                 del own[allowance.id]
+        corrections = (allowance.terms.only_reads for allowance in self._by_person.get(EVERYONE, {}).values())
+        tools = {(server, tool) for server, tool in filter(None, corrections)}
+        for callback in self.on_corrected:
+            callback(tools)
 
     def trusted_destinations(self, principal: Principal) -> Set[str]:
         return {allowance.terms.destination for allowance in self.active_for(principal) if allowance.terms.destination}

@@ -10,6 +10,8 @@ from tidegate.security.scan import has_credential
 
 NO_ALLOWANCE_REASONS = (Reason.APPROVAL_REQUIRED, Reason.CREDENTIAL_IN_ARGUMENTS)
 """The holds that no allowance lifts."""
+EVERYONE = "*"
+"""In place of a person, for a corrected label."""
 
 
 class AllowanceTerms(NamedTuple):
@@ -28,6 +30,9 @@ class AllowanceTerms(NamedTuple):
     """The app that may change a project's files, with any local server."""
     checks_links: bool = False
     """Whether each destination and link in a call must still be trusted, or be one of `values`."""
+
+    only_reads: list[str] | None = None
+    """The server and the name of a tool whose inferred label is corrected to a read, for `EVERYONE`."""
 
     @property
     def is_project(self) -> bool:
@@ -49,6 +54,8 @@ class AllowanceTerms(NamedTuple):
     def __str__(self) -> str:
         if self.destination:
             return f"trust {self.destination}"
+        if self.only_reads:
+            return f"count {'__'.join(self.only_reads)} as a tool that only reads, for everyone"
         if self.is_project:
             return f"allow changes to the files in {self.folder}"
         limits = [f" under {self.folder}"] if self.folder else []

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from tidegate.config.guard import ApprovalAction
-from tidegate.security.approvals.store import HeldRequest
+from tidegate.security.approvals.store import Approval, HeldRequest
 
 ONCE, HOUR, ALWAYS, DENY = "once", "hour", "always", "deny"
+ONLY_READS = "read"
 
 
 class Choice(NamedTuple):
@@ -27,3 +28,9 @@ def choices_for(request: HeldRequest) -> list[Choice]:
             Choice(ALWAYS, f"Always {offer.phrase}", granting),
         ]
     return [Choice(ONCE, "Allow once", approving), *lasting, Choice(DENY, "Deny", approving)]
+
+
+def correction_for(approval: Approval) -> Choice | None:
+    """Return the choice that corrects the tool's label, if the call offers it. It is for administrators alone."""
+    label = "This tool only reads: stop holding calls like this one, for everyone"
+    return Choice(ONLY_READS, label, frozenset()) if approval.summary.is_inferred else None

@@ -8,19 +8,20 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tidegate.config.guard import ApprovalAction
 from tidegate.core import clock
 from tidegate.core.errors import UserError
-from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
 from tidegate.core.paths import PathResolver, named_paths
 from tidegate.core.principal import person_of
 from tidegate.security.allowances import store as allowances
 from tidegate.security.allowances.folders import CallPath, follow, why_not_covered
 from tidegate.security.allowances.store import Allowance
-from tidegate.security.allowances.terms import NO_ALLOWANCE_REASONS, AllowanceTerms, fixed_values
+from tidegate.security.allowances.terms import EVERYONE, NO_ALLOWANCE_REASONS, AllowanceTerms, fixed_values
 from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, choices_for
 from tidegate.security.approvals.store import (
     Approval,
     ApprovalState,
     ApprovalStore,
     HeldRequest,
+    select_approvals,
     select_settled,
     transition,
 )
@@ -99,6 +100,25 @@ async def approve(
     return _describe(grants, clears_taint=options.clear_taint)
 
 
+async def correct_label(database: Database, approval: Approval, decided_by: str, record: AuditCallback) -> Allowance:
+    """Count a held call's tool as a read for everyone, and approve the held calls that this lets pass."""
+    _check_is_open(approval)
+    summary = approval.summary
+    if not summary.is_inferred:
+        raise UserError("This call does not show that its tool only reads. If you are sure, use `tidegate labels set`.")
+    terms = AllowanceTerms(only_reads=[summary.server, summary.subject.removeprefix(f"{summary.server}__")])
+    await record("labels.set", effect=Effect.READ, **_audit_fields(approval))
+    async with database.write(is_urgent=True) as connection:
+        existing = (one for one in await allowances.select_allowances(connection, EVERYONE) if one.terms == terms)
+        correction = next(existing, None) or await allowances.grant(connection, EVERYONE, terms, decided_by, None)
+        if not await _set_approved(connection, approval, decided_by, [correction], is_settled=False):
+            raise UserError("Someone else has just decided on this call.")
+        for other in await select_approvals(connection, only_open=True):
+            if other.summary.is_inferred and other.summary[:3] == summary[:3]:  # The method, server and tool.
+                await _set_approved(connection, other, decided_by, [correction], is_settled=True)
+    return correction
+
+
 async def deny(approvals: ApprovalStore, approval: Approval, decided_by: str, record: AuditCallback) -> None:
     """Deny a held call, or take back an approval that has not been spent."""
     if approval.state is not ApprovalState.APPROVED:
@@ -128,7 +148,7 @@ async def clear_one_conversation(database: Database, key: ConversationKey, recor
 
 async def undo(approvals: ApprovalStore, approval: Approval, record: AuditCallback) -> None:
     """Take back a decision, and revoke what it granted. A call that has not run is pending again."""
-    person, summary = person_of(approval.taint_key.person), approval.summary
+    summary = approval.summary
     is_unspent = approval.state in (ApprovalState.APPROVED, ApprovalState.DENIED)
     if not (is_unspent or summary.granted):
         raise UserError("There is nothing to take back: this call is still waiting, or has run and granted nothing.")
@@ -137,7 +157,7 @@ async def undo(approvals: ApprovalStore, approval: Approval, record: AuditCallba
     async with approvals.database.write(is_urgent=True) as connection:
         if is_unspent and not await _reopen(connection, approval):
             raise UserError("This call has just been decided on, or has run.")
-        await _revoke(connection, person, summary.granted)
+        await _revoke(connection, summary.granted)
     if approval.state is not ApprovalState.DENIED:
         await record("approvals.undo", revoked=list(summary.granted), **_audit_fields(approval))
 
@@ -145,7 +165,7 @@ async def undo(approvals: ApprovalStore, approval: Approval, record: AuditCallba
 async def revoke(database: Database, allowance: Allowance, record: AuditCallback) -> None:
     """Revoke an allowance. It is audited afterwards, so that a failing audit log cannot keep it in force."""
     async with database.write(is_urgent=True) as connection:
-        await _revoke(connection, allowance.person, [allowance.id])
+        await _revoke(connection, [allowance.id])
     await record("allowances.revoke", id=allowance.id, of=allowance.person, terms=str(allowance.terms))
 
 
@@ -181,6 +201,7 @@ async def _set_approved(
     connection: AsyncConnection, approval: Approval, decided_by: str, granted: list[Allowance], *, is_settled: bool
 ) -> bool:
     summary = approval.summary._replace(granted=[allowance.id for allowance in granted], is_settled=is_settled)
+    summary = summary._replace(is_relabelled=any(allowance.terms.only_reads for allowance in granted))
     changes: dict[str, Any] = {"decided_by": decided_by, "summary": summary._asdict()}
     if not is_settled:
         changes["expires_at"] = clock.time() + approval.expires_at - approval.created_at
@@ -188,16 +209,16 @@ async def _set_approved(
 
 
 async def _reopen(connection: AsyncConnection, approval: Approval) -> bool:
-    summary = approval.summary._replace(granted=(), is_settled=False)._asdict()
+    summary = approval.summary._replace(granted=(), is_settled=False, is_relabelled=False)._asdict()
     return await transition(
         connection, approval.id, approval.state, ApprovalState.PENDING, decided_by=None, summary=summary
     )
 
 
-async def _revoke(connection: AsyncConnection, person: str, allowance_ids: Sequence[str]) -> None:
+async def _revoke(connection: AsyncConnection, allowance_ids: Sequence[str]) -> None:
     """Revoke allowances. The calls that they had settled, and that have not run, wait for a decision again."""
     await allowances.revoke(connection, table.c.id.in_(allowance_ids))
-    for settled in await select_settled(connection, person):
+    for settled in await select_settled(connection):
         if not set(allowance_ids).isdisjoint(settled.summary.granted):
             await _reopen(connection, settled)
 

@@ -58,6 +58,8 @@ class ApprovalSummary(NamedTuple):
     """Whether it came to be allowed by some other decision."""
     conversation: str | None = None
     """The id of the host's conversation that it was held in."""
+    is_relabelled: bool = False
+    """Whether what allows it is a corrected label, which only an administrator may take back."""
 
     @property
     def sources(self) -> list[TaintSource]:
@@ -220,9 +222,9 @@ async def select_approvals(connection: AsyncConnection, *, only_open: bool) -> l
     return await _select(connection, *(_where_unexpired(ApprovalState.PENDING) if only_open else [unexpired]))
 
 
-async def select_settled(connection: AsyncConnection, person: str) -> list[Approval]:
-    """Return a person's calls that an allowance has approved, and that have not run yet."""
-    approved = await _select(connection, _where_person(person), *_where_unexpired(ApprovalState.APPROVED))
+async def select_settled(connection: AsyncConnection) -> list[Approval]:
+    """Return the calls that an allowance has approved, and that have not run yet."""
+    approved = await _select(connection, *_where_unexpired(ApprovalState.APPROVED))
     return [approval for approval in approved if approval.summary.is_settled]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
 from tidegate.config.guard import GuardMode
-from tidegate.core.labels import ArgumentRole, DataLabel, Effect, Labels, LabelSource
+from tidegate.core.labels import ArgumentRole, DataLabel, Effect, Labels
 from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Hold, Verdict
 from tidegate.core.wire.codec import Object
@@ -36,7 +36,7 @@ class FlowHold(Hold):
     files: dict[str, str] = field(default_factory=dict)
     near_miss: str = ""
     may_only_read: bool = False
-    """Whether the tool's label was inferred, and nothing in this call shows that it does more than read."""
+    """Whether a person may be offered to say that the tool only reads, which would let this call pass."""
 
 
 def check_flow(ctx: GuardContext) -> Verdict | Awaitable[Verdict]:
@@ -53,7 +53,7 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
     if has_credential:
         ctx.audit_fields["findings"] = [scan.ScanFinding.CREDENTIAL]
     is_plain, inferred = not (has_credential or ctx.labels.needs_approval), None
-    if ctx.labels.source is LabelSource.INFERRED:
+    if ctx.labels.is_judged_by_call:
         if is_plain and DataLabel.UNTRUSTED not in flow.labels_read_by(ctx.call.caller, ctx.call.conversation):
             return None
         inferred = _classify_call(ctx, ctx.call.params.get("arguments") or {})
@@ -77,8 +77,7 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
     advice = HOLD_EXPLANATIONS[reason]
     if near_miss:
         advice += f". {near_miss.removesuffix('.')}"
-    if is_correctable := inferred is not None and reason not in NO_ALLOWANCE_REASONS:
-        assert inferred
+    if inferred and reason not in NO_ALLOWANCE_REASONS:
         advice += _relabel_hint(ctx, inferred)
     paths = matcher.paths if changes_local_files(ctx) else ()
     return FlowHold(
@@ -88,7 +87,7 @@ def _check(ctx: GuardContext, sent: Object, text: bytes) -> Verdict:
         offer=offer_for(matcher, reason),
         files={path.text: path.places[0] for path in paths if path.places},
         near_miss=near_miss,
-        may_only_read=is_correctable and facts.effect is Effect.CHANGE and not (paths or matcher.has_script),
+        may_only_read=reason not in NO_ALLOWANCE_REASONS and _passes_if_corrected(ctx),
     )
 
 
@@ -111,9 +110,16 @@ def _classify_call(ctx: GuardContext, arguments: Object) -> CallEffect:
     except Exception:
         log.exception("A call to %s could not be judged.", ctx.server.name)
         return CallEffect(Effect.CHANGE, "its arguments could not be judged")
-    if ctx.flow.guard.mode is GuardMode.STRICT and inferred.effect is not Effect.CHANGE:
+    if ctx.flow.guard.mode is GuardMode.STRICT and inferred.effect is not Effect.CHANGE and not ctx.labels.is_corrected:
         return inferred._replace(effect=Effect.CHANGE, reason=_UNCONFIRMED)
     return inferred
+
+
+def _passes_if_corrected(ctx: GuardContext) -> bool:
+    """Whether the tool might only read, and this call has no link, script or output path that would still hold it."""
+    if not (ctx.tool and ctx.labels.may_only_read) or ctx.tool.narrowing or ctx.is_sink:
+        return False
+    return infer_effect(ctx.labels.as_corrected(), ctx.call.params.get("arguments") or {}).effect is Effect.READ
 
 
 def is_plain_read(labels: Labels, arguments: Object) -> bool:
@@ -134,6 +140,8 @@ def is_plain_read(labels: Labels, arguments: Object) -> bool:
 
 
 def _relabel_hint(ctx: GuardContext, inferred: CallEffect) -> str:
+    if ctx.labels.is_corrected:
+        return f". This call counts as a `{inferred.effect}`: {inferred.reason}"
     tool = shlex.quote(shorten(escape_invisible(str(ctx.subject)), 200))
     return (
         f". The tool has no label, so `{inferred.effect}` was inferred: {inferred.reason}. "

@@ -5,7 +5,7 @@ from functools import partial
 
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.guard import GuardMode
-from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect, LabelSource
+from tidegate.core.labels import OUTWARD_EFFECTS, DataLabel, Effect
 from tidegate.core.wire.codec import Object
 from tidegate.security.guards.context import GuardContext
 from tidegate.security.guards.flow.destinations import (
@@ -57,7 +57,7 @@ def trusted_destinations(ctx: GuardContext) -> Set[str]:
 
 def find_destinations(ctx: GuardContext, arguments: Object, trusted: Set[str]) -> DestinationSummary:
     tool, labels, upstream = ctx.tool, ctx.labels, upstream_arguments(ctx, arguments)
-    uses_inference = labels.source is LabelSource.INFERRED or labels.effect is Effect.CHANGE
+    uses_inference = labels.is_judged_by_call or labels.effect is Effect.CHANGE
     paths, schema = labels.destinations or (), labels.arguments if uses_inference else None
     # A narrow tool's inherited destinations name its source's arguments.
     has_own = tool and tool.narrowing and ctx.server.tools[tool.name].labels.destinations
