@@ -22,6 +22,14 @@ def _keep_data_out_of_the_home_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _keep_off_the_desktop():
+    """A window that inherits this has no desktop, so a held call opens no browser."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CI", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

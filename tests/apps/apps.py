@@ -16,6 +16,9 @@ class Codex:
     user_file = ".codex/config.toml"
     project_file = ".codex/config.toml"
 
+    def __init__(self, *flags):
+        self._flags = flags
+
     def launch(self, url):
         """Return the command line and the variables with which the app uses the model at `url`."""
         settings = [
@@ -25,7 +28,12 @@ class Codex:
             "check_for_update_on_startup=false",
             "analytics.enabled=false",
         ]
-        return [peers.app_program(".bin/codex"), "exec", *(f"--config={one}" for one in settings), PROMPT], {}
+        options = *self._flags, *(f"--config={one}" for one in settings)
+        return [peers.app_program(".bin/codex"), "exec", *options, PROMPT], {}
+
+    def launch_on_terminal(self, url):
+        command, env = self.launch(url)
+        return [word for word in command if word != "exec"], env | {"TERM": "xterm-256color"}
 
     def config(self, servers, **settings):
         """Return the text of a config file. Each server is `{"command": [...]}`, with any of the app's own keys."""

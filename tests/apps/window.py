@@ -17,14 +17,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Window:
-    """Starts the app, and does not wait for it. The app stays open until the block ends."""
+    """Starts the app, and does not wait for it. The app stays open until the block ends.
 
-    def __init__(self, machine, app, project, env=None):
-        self.app, self.project = app, project
+    With a `terminal`, it runs its interface there, and would not quit by itself.
+    """
+
+    def __init__(self, machine, app, project, env=None, terminal=None):
+        self.app, self.project, self._terminal = app, project, terminal
         self._model = _Model(app, machine.listen())
         self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        command, model_env = app.launch(self._model.url)
+        command, model_env = (app.launch_on_terminal if terminal else app.launch)(self._model.url)
         streams = {"stdout": self._output, "stderr": self._output}
+        streams |= {"stdin": terminal.device, "stdout": terminal.device} if terminal else {}
         self._process = machine.start(command, model_env | (env or {}), cwd=project, start_new_session=True, **streams)
 
     def __enter__(self):
@@ -33,7 +37,7 @@ class Window:
     def __exit__(self, failure, *_):
         self._model.replies.put(self.app.text_events("Done."))
         try:
-            assert failure or self._process.wait(60) == 0
+            assert failure or self._terminal or self._process.wait(60) == 0
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -97,6 +97,13 @@ def default_data_directory(config_path: Path | None) -> Path:
     return platformdirs.user_data_path("tidegate") / _folder_name(config_path)
 
 
+def is_usual_data_directory(folder: Path) -> bool:
+    """Whether a command finds this data folder with no option, wherever it is run."""
+    connected = connected_gateway_paths()
+    config = next(filter(os.path.exists, [user_config_path(), *(connected[:1] if connected else ())]), None)
+    return config is not None and default_data_directory(config).absolute() == folder
+
+
 def _folder_name(config_path: Path | None) -> str:
     if config_path is None:
         return "demo"

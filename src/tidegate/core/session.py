@@ -1,10 +1,11 @@
 """A client's session as the whole gateway sees it, and the window of a connected app, which is one kind of session."""
 
+import asyncio
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tidegate.core.wire.window import ANY_SERVER
+from tidegate.core.wire.window import ANY_SERVER, WindowApp
 
 APP_CALL_TIMEOUT = 1800.0
 """How long an app's call may stay silent by default. An app with a shorter limit cancels the call itself."""
@@ -87,6 +88,9 @@ class Window(ClientSession):
     """That of its processes, or -1 for the gateway's own."""
     has_one_project: bool = False
     """Whether the app works in the folder where it was started, so that any other root is only an added folder."""
+    app: WindowApp = field(default_factory=WindowApp)
+    is_leaving: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when its app has left or the gateway is stopping. From then on, none of its calls waits for a person."""
     roots: tuple[Path, ...] | None = None
     """None until it has been asked for them."""
     workspace: Path | None = None
@@ -106,4 +110,5 @@ class Window(ClientSession):
 
     def end(self) -> None:
         super().end()
+        self.is_leaving.set()
         self.environment, self.variables = {}, {}  # Caches of callers may keep this object for a while.

@@ -18,6 +18,7 @@ from tidegate.core.wire.revisions import PROVENANCE_KEY
 from tidegate.pipeline.context import CallContext
 from tidegate.pipeline.errors import translate_error, upstream_denial
 from tidegate.pipeline.output.cap import OutputCap
+from tidegate.pipeline.questions.imitation import mark_imitation
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.security.filters.message import Outbound, OutboundMessage
@@ -78,7 +79,12 @@ class Forwarder:
         if message.findings or message.removed:
             _record_findings(ctx, message)
             result["_meta"] = result.get("_meta", {}) | warning_meta(message.findings, message.removed)
-        return self._finish(snapshot, ctx, result) if state is None else result | {"requestState": state}
+        if state is None:
+            return self._finish(snapshot, ctx, result)
+        next_round: Object = result | {"requestState": state}
+        if asked := result.get("inputRequests"):
+            next_round["inputRequests"] = {key: mark_imitation(ctx.server.name, asked[key]) for key in asked}
+        return next_round
 
     def _upstream_request(self, ctx: CallContext) -> tuple[Object, CatalogEntry | None]:
         """Build the params that the guards saw, under the server's own names. A narrow tool becomes its source."""

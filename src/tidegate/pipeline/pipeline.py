@@ -23,11 +23,12 @@ from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.pipeline.builtin_tool import BuiltinTool
 from tidegate.pipeline.call_guards import admit
 from tidegate.pipeline.context import CallContext, InFlightCalls
-from tidegate.pipeline.errors import blocked_denial, denial_result
+from tidegate.pipeline.errors import blocked_denial
 from tidegate.pipeline.forward import SUBSCRIBE, Forwarder
 from tidegate.pipeline.listing import MergedCatalog
 from tidegate.pipeline.output.cap import OutputCap
 from tidegate.pipeline.questions import url_elicitation
+from tidegate.pipeline.questions.holds import HoldAsker
 from tidegate.pipeline.questions.server_requests import relay_server_request
 from tidegate.pipeline.recorder import CallRecorder, outcome_of, outcome_of_error
 from tidegate.pipeline.router import Router
@@ -35,7 +36,6 @@ from tidegate.pipeline.snapshot import Snapshot
 from tidegate.pipeline.subscriptions import ResourceSubscriptions
 from tidegate.pipeline.tracing import Tracing
 from tidegate.security.allowances.store import AllowanceStore
-from tidegate.security.approvals import gate
 from tidegate.security.approvals.gate import ApprovalGate
 from tidegate.security.audit.records import Redactor
 from tidegate.security.guards.access import AccessControl, BlockList
@@ -67,6 +67,7 @@ class Pipeline:
         taint: TaintTracker,
         allowances: AllowanceStore,
         approval_gate: ApprovalGate,
+        hold_asker: HoldAsker,
         rate_limiter: RateLimiter,
         recorder: CallRecorder,
         tracing: Tracing | None,
@@ -78,6 +79,7 @@ class Pipeline:
     ) -> None:
         self.upstreams = upstreams
         self.background = background
+        self.hold_asker = hold_asker
         self.in_flight = InFlightCalls()
         self.cap = OutputCap(rpc)
         self.subscriptions = ResourceSubscriptions(lambda: self.snapshot)
@@ -88,10 +90,6 @@ class Pipeline:
         self._recorder, self._tracing = recorder, tracing
         self._loop = asyncio.get_running_loop()
         self._forwarder = Forwarder(assertions, self.subscriptions, taint, self.cap)
-        self._waiters: dict[str, url_elicitation.Waiter] = {
-            url_elicitation.WAIT_KIND: partial(url_elicitation.wait_for_account, upstreams.account_index),
-            gate.WAIT_KIND: approval_gate.wait_for_decision,
-        }
         self._builtin_tools = {tool.name: tool for tool in (create(self) for create in builtin_tools)}
         self.reconfigure(config)
 
@@ -125,8 +123,7 @@ class Pipeline:
         try:
             self.in_flight.add(ctx, snapshot.config.limits.max_in_flight)
             if call.continuation and url_elicitation.is_resuming(call.continuation):
-                timeout = snapshot.config.limits.input_timeout
-                ctx.resumed_from = await url_elicitation.resume(call, self._waiters, timeout)
+                ctx.resumed_from = await self.hold_asker.resume(call)
                 snapshot = self.snapshot
             result = await self._run_stages(snapshot, ctx)
             outcome = outcome_of(result)
@@ -149,8 +146,8 @@ class Pipeline:
                 self._tracing.end_span(span, call, outcome)
         if ctx.approval_id and not verdict.may_have_run:
             await self._approval_gate.refund(ctx.approval_id)
-        elicitation = verdict.link and url_elicitation.request(call, verdict.link, ctx.resumed_from)
-        return elicitation or denial_result(call, verdict)
+        # The call is no longer in flight, so one that waits for a person here takes no other call's place.
+        return await self.hold_asker.respond(ctx, verdict) or await self.execute(CallContext(call))
 
     async def _run_stages(self, snapshot: Snapshot, ctx: CallContext) -> Object:
         """Route the call, guard it, record it and forward it. Any stage may raise `CallDenied`."""

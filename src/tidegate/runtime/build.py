@@ -20,6 +20,7 @@ from tidegate.core.tasks import TaskSet
 from tidegate.core.text import printable
 from tidegate.pipeline.builtin_tools.registry import BUILTIN_TOOLS
 from tidegate.pipeline.pipeline import Pipeline
+from tidegate.pipeline.questions.holds import HoldAsker
 from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.tracing import open_tracing
 from tidegate.runtime.enforcement import AccessEnforcer
@@ -97,6 +98,8 @@ async def open_runtime(
 
         cluster = _open_valkey(config.cache, secret, stack) if config.cache else supervisor
         rpc, recorder = ReplicaRpc(cluster, secret) if cluster else None, CallRecorder(audit)
+        one_time_tokens = OneTimeTokens(database, secret)
+        hold_asker = HoldAsker(live, approval_gate, accounts, one_time_tokens, audit, public_url, data, background)
         pipeline = Pipeline(
             config,
             upstreams=upstreams,
@@ -105,6 +108,7 @@ async def open_runtime(
             taint=taint,
             allowances=allowances,
             approval_gate=approval_gate,
+            hold_asker=hold_asker,
             rate_limiter=cluster.spend if cluster else LocalRateLimiter().acquire_async,
             recorder=recorder,
             tracing=tracing,

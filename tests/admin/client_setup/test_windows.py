@@ -30,7 +30,7 @@ class AppWindow:
     def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, umask=-1, **env):
         entry = servers_of(client)["tidegate"]
         argv = [*command_line(entry), *(["--wait", str(wait)] if wait else [])]
-        env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"]} | env
+        env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"], "CI": "1"} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(argv, cwd=folder, env=env, umask=umask, **pipes)
         self.unanswered, self.answers_roots = [], True

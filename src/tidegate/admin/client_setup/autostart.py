@@ -11,7 +11,7 @@ from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.projects import project_stamps
 from tidegate.admin.client_setup.records import SetupStore
 from tidegate.admin.client_setup.registry import ClientApp, get_client_app
-from tidegate.admin.client_setup.window import WindowResponse, describe_window
+from tidegate.admin.client_setup.window import WindowResponse, announce_leaving, describe_window
 from tidegate.config.addresses import Remote
 from tidegate.config.locations import GatewayPaths
 from tidegate.config.variables import variable_names
@@ -57,6 +57,7 @@ class AutostartBridge(StdioBridge):
         self._paths, self._socket_path = paths, ""
         self._list_deadline = clock.monotonic() + (start_wait or app.start_wait)
         self._window, self._window_lock = WindowResponse(), asyncio.Lock()
+        self._is_attended = True
 
     async def relay(self, message: Object) -> Object:
         """Relay a request, and start the gateway if it is not running.
@@ -70,6 +71,12 @@ class AutostartBridge(StdioBridge):
             await _ensure_running(self._paths)
             await self._ensure_window()
             return await super().relay(message)
+
+    async def on_input_ended(self) -> None:
+        self._is_attended = False
+        async with self._window_lock:
+            if self._window.is_open:
+                await announce_leaving(HttpClient("http://localhost", self._headers, dial=self._connect))
 
     def describe_error(self, error: UpstreamError) -> str:
         if isinstance(error, UpstreamHttpError) and error.status == 401:
@@ -111,7 +118,10 @@ class AutostartBridge(StdioBridge):
         search_path = os.pathsep.join(filter(os.path.isabs, SetupStore(data).load_search_path()))
         wait = max(self._list_deadline - clock.monotonic(), 0)
         client = HttpClient("http://localhost", self._headers, dial=self._connect)
-        await response.open(client, describe_window(self._app, variables, search_path, wait, self.used_servers))
+        used, is_attended = self.used_servers, self._is_attended
+        await response.open(
+            client, describe_window(self._app, variables, search_path, wait, used, is_attended=is_attended)
+        )
         self._window = response
         if response.status == 404:
             await _stop_outdated(self._paths, socket_path)

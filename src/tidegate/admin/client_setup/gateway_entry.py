@@ -117,6 +117,12 @@ def _timeouts(
     return {key: ceil(min(value, keys.most) * keys.per_second) for key, value in seconds.items()}, wait
 
 
+def call_timeout(client: ClientApp, entry: Mapping[str, Any]) -> float | None:
+    """Return the seconds that an entry gives a call, if it says."""
+    keys = _TIMEOUT_KEYS.get(client.name)
+    return value / keys.per_second if keys and _is_number(value := entry.get(keys.call)) and value > 0 else None
+
+
 def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and isfinite(value)
 

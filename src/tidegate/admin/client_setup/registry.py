@@ -36,6 +36,10 @@ class ClientApp(NamedTuple):
     """How long it lets a silent call run, if an entry does not say."""
     start_wait: float = 25.0
     """How long a window's first list may take before the app gives up on the gateway, less a margin."""
+    least_timeout: float | None = None
+    """For an app whose limit for a call varies or is not published, how long it can be counted on to wait."""
+    shows_forms: bool = False
+    """Whether a person answers its forms. VS Code shows them too, but its `chat.autoReply` has the model answer."""
 
     def user_file(self) -> Path:
         locations = self.candidate_paths()
@@ -117,7 +121,15 @@ def _roo_paths() -> list[Path]:
 
 # A timeout that is not given here is one that the app does not have, or does not publish.
 CLIENTS = (
-    ClientApp("claude-desktop", "Claude Desktop", "mcpServers", _claude_desktop_paths, call_timeout=240, start_wait=55),
+    ClientApp(
+        "claude-desktop",
+        "Claude Desktop",
+        "mcpServers",
+        _claude_desktop_paths,
+        call_timeout=240,
+        start_wait=55,
+        least_timeout=60,
+    ),
     ClientApp(
         "claude-code",
         "Claude Code",
@@ -127,6 +139,7 @@ CLIENTS = (
         project_rule_files=(".claude/settings.json", ".claude/settings.local.json"),
         call_timeout=1800,
         start_wait=25,
+        shows_forms=True,
     ),
     ClientApp(
         "cursor",
@@ -135,9 +148,10 @@ CLIENTS = (
         _in_home(".cursor/mcp.json"),
         (".cursor/mcp.json",),
         project_rule_files=(".cursor/permissions.json", ".cursor/cli.json"),
+        least_timeout=60,
     ),
     ClientApp("vscode", "VS Code", "servers", _vscode_paths, (".vscode/mcp.json",), ("settings.json", "mcp.json")),
-    ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json")),
+    ClientApp("windsurf", "Windsurf", "mcpServers", _in_home(".codeium/windsurf/mcp_config.json"), least_timeout=60),
     ClientApp(
         "codex",
         "Codex",
@@ -147,6 +161,7 @@ CLIENTS = (
         merges_entries=True,
         call_timeout=300,
         start_wait=55,
+        shows_forms=True,
     ),
     ClientApp(
         "gemini",
@@ -172,9 +187,22 @@ CLIENTS = (
     ClientApp("goose", "Goose", "extensions", _goose_paths, call_timeout=300, start_wait=295),
     ClientApp("cline", "Cline", "mcpServers", _cline_paths, call_timeout=60, start_wait=55),
     ClientApp("roo", "Roo Code", "mcpServers", _roo_paths, (".roo/mcp.json",), call_timeout=60, start_wait=55),
-    ClientApp("kiro", "Kiro", "mcpServers", _in_home(".kiro/settings/mcp.json"), (".kiro/settings/mcp.json",)),
     ClientApp(
-        "devin", "Devin", "mcpServers", _devin_paths, tuple(f".devin/{name}" for name in _DEVIN_FILES), _DEVIN_FILES[:2]
+        "kiro",
+        "Kiro",
+        "mcpServers",
+        _in_home(".kiro/settings/mcp.json"),
+        (".kiro/settings/mcp.json",),
+        least_timeout=60,
+    ),
+    ClientApp(
+        "devin",
+        "Devin",
+        "mcpServers",
+        _devin_paths,
+        tuple(f".devin/{name}" for name in _DEVIN_FILES),
+        _DEVIN_FILES[:2],
+        least_timeout=60,
     ),
     ClientApp(
         "copilot",
@@ -182,6 +210,7 @@ CLIENTS = (
         "mcpServers",
         _in_home(".copilot/mcp-config.json", "COPILOT_HOME"),
         (".github/mcp.json",),
+        least_timeout=60,
     ),
 )
 CLIENT_NAMES = ", ".join(client.name for client in CLIENTS)

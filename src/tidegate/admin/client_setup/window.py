@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from msgspec import to_builtins
 
+from tidegate.admin.client_setup.attendance import describe_app
 from tidegate.admin.client_setup.registry import ClientApp
-from tidegate.core.net.client import Headers, HttpClient, HttpClientError, ResponseReader
+from tidegate.core.net.client import AwaitedResponse, Headers, HttpClient, HttpClientError, ResponseReader
 from tidegate.core.platform.files import current_umask
 from tidegate.core.session import current_folder
 from tidegate.core.wire.codec import decode, encode, value_at
@@ -21,7 +22,13 @@ _TERMINAL_APPS = "claude-code", "codex", "copilot", "gemini", "goose", "opencode
 
 
 def describe_window(
-    client: ClientApp, variables: Mapping[str, str], search_path: str, start_wait: float, used: Collection[str]
+    client: ClientApp,
+    variables: Mapping[str, str],
+    search_path: str,
+    start_wait: float,
+    used: Collection[str],
+    *,
+    is_attended: bool,
 ) -> WindowRequest:
     """Describe this process's surroundings, which are those that the app gives to any server that it starts."""
     folder = str(current_folder() or "")
@@ -30,7 +37,15 @@ def describe_window(
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
     window = WindowRequest(folder, environment, dict(variables), search_path, client.call_timeout, start_wait, [*used])
     window.umask, window.has_one_project = current_umask(), client.name in _TERMINAL_APPS
+    window.app = describe_app(client, is_attended=is_attended)
     return window
+
+
+async def announce_leaving(client: HttpClient) -> None:
+    """Tell the gateway that nobody is at the window any more, so that no call waits for a person."""
+    with suppress(HttpClientError):
+        await AwaitedResponse(_MAX_ERROR_BYTES).fetch(client, "DELETE", PATH, {}, b"")
+    client.close()
 
 
 class WindowResponse(ResponseReader):

@@ -11,9 +11,18 @@ LINK_TTL_SECONDS = 600
 
 
 async def create_login_link(
-    one_time_tokens: OneTimeTokens, base_url: str, user: str, groups: Iterable[str], next_path: str | None
+    one_time_tokens: OneTimeTokens,
+    base_url: str,
+    user: str,
+    groups: Iterable[str],
+    next_path: str | None,
+    *,
+    is_local: bool = False,
 ) -> str:
-    """Return a link that signs `user` in, and then redirects to `next_path` if there is one."""
-    content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK}
+    """Return a link that signs `user` in, and then redirects to `next_path` if there is one.
+
+    With `is_local`, only a browser of this process's own OS user may use it, since others can see it with `ps`.
+    """
+    content = {"user": user, "groups": sorted(groups), "then": next_path, "by": SOURCE_LINK, "is_local": is_local}
     ticket = await one_time_tokens.issue(LOGIN_TOKEN_KIND, content, LINK_TTL_SECONDS, person_of(user))
     return f"{base_url}{LOGIN_LINK_PATH}?ticket={ticket}"

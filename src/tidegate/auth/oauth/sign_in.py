@@ -1,5 +1,6 @@
 """Signs a browser in, through the company's identity provider or by a link from the command line."""
 
+import asyncio
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from tidegate.core.clock import new_id
 from tidegate.core.hosts import is_loopback
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.safe_fetch import FetchError
+from tidegate.core.platform.sockets import is_own_users_connection
 from tidegate.core.principal import OWNER, person_of
 from tidegate.core.wire.codec import Object
 from tidegate.endpoint import pages
@@ -121,7 +123,12 @@ class SignInFlow:
 
     async def handle_login_link(self, request: HttpRequest) -> None:
         """Spend a one-time link and start the session. A SAML sign-in also ends here."""
-        found = await self._one_time_tokens.redeem(LOGIN_TOKEN_KIND, parse_fields(request.query)["ticket"])
+        ticket = parse_fields(request.query)["ticket"]
+        unspent = await self._one_time_tokens.peek(LOGIN_TOKEN_KIND, ticket)
+        if unspent and unspent.get("is_local") and not await asyncio.to_thread(is_own_users_connection, *request.ports):
+            cause = "This link is for the user of this machine who runs the gateway."
+            raise OAuthError("not_allowed", cause, "If that is you, run `tidegate console`.", status=403)
+        found = await self._one_time_tokens.redeem(LOGIN_TOKEN_KIND, ticket)
         wanted = self._browser_sessions.remembered_call(request)
         if found is None or not found.is_first_use:
             raise _used_link_error(found.content if found else None, wanted)

@@ -34,6 +34,13 @@ class PublicUrl:
         self._parts = urlsplit(self.base)
         self.prefix = unquote(self._parts.path)
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether the URL is the gateway's own socket, with no proxy in front."""
+        own = urlsplit(self._own_url)
+        is_alias = is_loopback(self._parts.hostname or "") and self._parts.port == own.port
+        return is_alias or self.base == self._own_url
+
     def strip_prefix(self, path: str) -> str:
         """Remove the public URL's path from a request's path. A proxy in front may or may not have done so."""
         has_prefix = self.prefix and f"{path}/".startswith(f"{self.prefix}/")

@@ -44,6 +44,11 @@ class HttpRequest(ABC):
     def addresses(self) -> tuple[str, str]:
         """The peer's IP address, and the local one that it connected to. Either is empty if it is unknown."""
 
+    @property
+    def ports(self) -> tuple[int, int]:
+        """The ports of `addresses`. Either is 0 if it is unknown."""
+        return 0, 0
+
     @abstractmethod
     async def body(self, limit: int, setting: str = "the limit") -> bytes:
         """Read the whole body, once. One over `limit` gets a 413 whose message names `setting`."""

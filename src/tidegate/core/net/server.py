@@ -391,6 +391,12 @@ class RequestCycle(HttpRequest):
         peer, own = (end[0] if type(end) is tuple else "" for end in ends)
         return peer, own
 
+    @property
+    def ports(self) -> tuple[int, int]:
+        ends = map(self._connection.transport.get_extra_info, ("peername", "sockname"))
+        peer, own = (end[1] if type(end) is tuple else 0 for end in ends)
+        return peer, own
+
     def feed_body(self, chunk: bytes) -> None:
         # A bytearray, because a list of tiny chunks takes many times their size.
         if self._size and type(self._body) is bytes:

@@ -1,12 +1,15 @@
 """Local (Unix domain) sockets, which only this user can reach, and one port shared by several processes."""
 
 import asyncio
+import os
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_ESTABLISHED = "01"
 
 
 @contextmanager
@@ -52,3 +55,20 @@ def sockets_for_workers(sock: socket.socket, count: int) -> list[socket.socket]:
     return [
         socket.create_server(address, family=family, backlog=socket.SOMAXCONN, reuse_port=True) for _ in range(count)
     ]
+
+
+def is_own_users_connection(peer_port: int, own_port: int) -> bool:
+    """Whether a loopback TCP connection was made by this process's user, or by root.
+
+    Only Linux says who owns a socket. Where its table lacks even this end of the connection, the answer is yes.
+    """
+    owners: dict[tuple[int, ...], set[int]] = {}
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError):
+            for row in map(str.split, Path(table).read_text().splitlines()[1:]):
+                if row[9] != "0" or row[3] == _ESTABLISHED:  # A socket that has been closed is listed as root's.
+                    ports = tuple(int(end.partition(":")[2], 16) for end in row[1:3])
+                    owners.setdefault(ports, set()).add(int(row[7]))
+    if peers := owners.get((peer_port, own_port)):
+        return peers <= {os.getuid(), 0}
+    return (own_port, peer_port) not in owners

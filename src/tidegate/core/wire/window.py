@@ -5,12 +5,26 @@ from msgspec import Struct
 from tidegate.core.wire.revisions import GATEWAY_META
 
 PATH = "/window"
+"""POST opens a window. DELETE says that its app has left, though its running calls may still finish."""
 HEADER = "tidegate-window"
 """Has the id that the bridge has chosen for its window, on each of its requests."""
 USED_SERVERS_KEY = GATEWAY_META + "usedServers"
 """In the `_meta` of an `initialize` that replaces a lost session: the servers that the session had called."""
 ANY_SERVER = "*"
 """Stands for every server, where a result does not say which it came from."""
+
+
+class WindowApp(Struct, frozen=True):
+    """A window's app, and how the person at it can be asked about a held call."""
+
+    title: str = "An app"
+    shows_forms: bool = False
+    """Whether it is known to put a form to a person, and never to let a model fill it in."""
+    folds_forms: bool = False
+    """Whether it shows only the first lines of a form's message."""
+    has_desktop: bool = False
+    hold_wait: float = 45.0
+    """How many seconds a call can wait for a person before the app gives up on it, less a margin."""
 
 
 class WindowRequest(Struct):
@@ -27,3 +41,4 @@ class WindowRequest(Struct):
     used_servers: list[str]
     umask: int = -1
     has_one_project: bool = False
+    app: WindowApp = WindowApp()

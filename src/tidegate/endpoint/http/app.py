@@ -72,7 +72,7 @@ class HttpApp:
             # A stranger gets 401 for every name, and so cannot find out which exist.
             Route(ANY, "/servers/*", bearer, self._reject_endpoint),
             Route(ANY, "/profiles/*", bearer, self._reject_endpoint),
-            *([Route("POST", window.PATH, bearer, self._windows.serve)] if self._windows else []),
+            *([Route("POST DELETE", window.PATH, bearer, self._windows.serve)] if self._windows else []),
             Route(ANY, "/metrics", bearer, self._serve_metrics),
             Route(ANY, "/.well-known/jwks.json", allowed_origin, self._serve_assertion_keys),
             Route(ANY, ANY, allowed_origin, _not_found),

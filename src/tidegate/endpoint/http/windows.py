@@ -41,6 +41,9 @@ class WindowRegistry:
         # A window chooses its processes' environment, which only this machine's own user may do.
         if any(request.addresses) or HEADER not in request.headers:
             raise HttpError(404, "Nothing is here.")
+        if request.method == "DELETE":
+            self.find(request, principal).is_leaving.set()
+            return await request.respond(200)
         window = self._new_window(await request.body(_MAX_REQUEST_BYTES))
         self._end(key := (principal, request.headers[HEADER]))
         if len(self._windows) >= MAX_WINDOWS:
@@ -57,6 +60,7 @@ class WindowRegistry:
         finally:
             for wait in waits:
                 wait.cancel()
+            window.is_leaving.set()
             # At a shutdown, the window's running calls may finish.
             if self._windows.get(key) is window and not self._stopping.is_set():
                 self._end(key)
@@ -99,6 +103,7 @@ class WindowRegistry:
             opened_at=now,
             umask=sent.umask,
             has_one_project=sent.has_one_project,
+            app=sent.app,
         )
         window.resume(sent.used_servers, config.servers)
         return window

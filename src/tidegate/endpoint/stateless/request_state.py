@@ -7,6 +7,7 @@ from tidegate.core import clock
 from tidegate.core.call import Call, Continuation
 from tidegate.core.wire.codec import canonical
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
+from tidegate.pipeline.questions.url_elicitation import is_resuming
 from tidegate.store.secret import Secret
 
 
@@ -28,7 +29,10 @@ class RequestStateCodec:
         if (opened := self._sealer.unseal(text, _associated_data(call))) is None:
             raise RpcError(INVALID_PARAMS, "This requestState was altered, or belongs to another request or caller.")
         expires_at, replica, *state = opened
-        if clock.time() > expires_at:
+        if clock.time() > expires_at and is_resuming(Continuation(*state)):
+            # A late answer to the gateway's own question counts for nothing, and the call ends by saying how to go on.
+            call.params.pop("inputResponses", None)
+        elif clock.time() > expires_at:
             problem = f"This requestState has expired: answers are awaited for {self._ttl_seconds():g} s."
             raise RpcError(INVALID_PARAMS, problem)
         return Continuation(*state), replica

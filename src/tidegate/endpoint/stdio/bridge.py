@@ -65,6 +65,8 @@ class StdioBridge:
             for request_id in self._listen_ids:
                 self._active_requests.cancel(request_id)
             asyncio.get_running_loop().call_later(DRAIN_TIMEOUT, self._active_requests.fail_all, REASON_INPUT_ENDED)
+            if self._active_requests:
+                self._background.spawn(self.on_input_ended())
             await self._background.drain(DRAIN_TIMEOUT + 1)
         finally:
             await self._background.cancel()
@@ -108,6 +110,9 @@ class StdioBridge:
         if has_envelope(message):
             return await self._stateless_request(message)
         return await self._session_request(message)
+
+    async def on_input_ended(self) -> None:
+        """Called if the input ends while requests are running."""
 
     def describe_error(self, error: UpstreamError) -> str:
         return gateway_url.describe_error(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,16 +11,23 @@ from tidegate.core.call import Ask, Call, Continuation
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
 from tidegate.pipeline.pipeline import Pipeline
+from tidegate.pipeline.questions.url_elicitation import is_resuming
 
 _INITIAL_BACKOFF, _MAX_BACKOFF = 0.005, 0.05
 
 
 async def drive_to_completion(
-    pipeline: Pipeline, call: Call, result: Object, ask: Ask, on_restart: Callable[[], None] = lambda: None
+    pipeline: Pipeline,
+    call: Call,
+    result: Object,
+    ask: Ask,
+    on_restart: Callable[[], None] = lambda: None,
+    turn: asyncio.Lock | None = None,
 ) -> Object:
     """Put each round's questions to `ask`, and call again with the answers, until the result is complete.
 
-    `on_restart` is called before a round that is a new request to the server.
+    `on_restart` is called before a round that is a new request to the server. Calls that share a `turn` show the
+    gateway's own forms one at a time.
     """
     suspended_calls, principal = pipeline.upstreams.suspended_calls, call.caller.principal
     timeout = pipeline.snapshot.config.limits.input_timeout
@@ -29,10 +37,13 @@ async def drive_to_completion(
         while result["resultType"] == "input_required":
             state: Continuation = result["requestState"]
             resume_token, questions = state.resume_token, result.get("inputRequests", {})
+            put = partial(pipeline.hold_asker.put_question, call, state, ask, turn) if is_resuming(state) else ask
             _cancel_all_except(questions, pending)
             for key in [key for key in questions if key not in pending]:
-                pending[key] = asyncio.ensure_future(ask(questions[key]))
-            if resumable := suspended_calls.find(principal, resume_token):
+                pending[key] = asyncio.ensure_future(put(questions[key]))
+            if is_resuming(state):
+                await asyncio.wait(pending.values())
+            elif resumable := suspended_calls.find(principal, resume_token):
                 await _wait_for_any(pending, resumable.changed)
                 if not suspended_calls.find(principal, resume_token):
                     raise _timeout_error(timeout)

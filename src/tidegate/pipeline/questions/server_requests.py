@@ -7,6 +7,7 @@ from tidegate.core.verdict import CallDenied, Reason
 from tidegate.core.wire.capabilities import ROOTS
 from tidegate.core.wire.codec import Object
 from tidegate.core.wire.jsonrpc import INTERNAL_ERROR, RpcError
+from tidegate.pipeline.questions.imitation import mark_imitation
 from tidegate.pipeline.recorder import CallRecorder
 from tidegate.pipeline.snapshot import Snapshot
 from tidegate.security.approvals.gate import answer_has_content
@@ -30,7 +31,7 @@ async def relay_server_request(
     try:
         question = (await output.chain.run(Outbound.QUESTION, question, read_labels)).value
         await snapshot.flow.taints.taint(principal, None, read_labels, new_id(), has_run=False)
-        answer = await ask(question)
+        answer = await ask(mark_imitation(server.name, question))
         await snapshot.flow.taints.catch_up()
     except CallDenied:
         raise RpcError(INTERNAL_ERROR, "The gateway could not check this request.") from None

@@ -1,7 +1,6 @@
 """Sends a person to one of the gateway's pages in mid-call, to approve or sign in, and then resumes the call."""
 
 import shlex
-from collections.abc import Awaitable, Callable, Mapping
 
 from tidegate.auth.identity.vault import AccountKey
 from tidegate.core.call import Call, Caller, Continuation
@@ -16,20 +15,17 @@ from tidegate.upstream.upstream import Upstream
 
 MAX_WAIT_SECONDS = 300.0
 
-_GATEWAY_ORIGIN = ""
+GATEWAY_ORIGIN = ""
 """Stands for the gateway in `Continuation.server`."""
-_QUESTION_KEY = "tidegate"
+QUESTION_KEY = "tidegate"
 _MAX_ROUNDS = 5
 
-Waiter = Callable[[str, float], Awaitable[None]]
-"""Takes an id and a timeout in seconds. Returns when the person has acted, or the timeout has passed."""
-
-WAIT_KIND = "account"
+_WAIT_KIND = "account"
 
 
 def is_resuming(continuation: Continuation) -> bool:
     """Whether the round answers the gateway's own elicitation, and not a server's question."""
-    return continuation.server == _GATEWAY_ORIGIN
+    return continuation.server == GATEWAY_ORIGIN
 
 
 def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> Object | None:
@@ -48,22 +44,8 @@ def request(call: Call, link: ActionLink, resumed_from: Continuation | None) -> 
         or (resumed_from and resumed_from.server_state == link.wait_key)
     ):
         return None
-    state = Continuation(_GATEWAY_ORIGIN, next_round, call.id, None, link.wait_key)
-    return {"resultType": "input_required", "inputRequests": {_QUESTION_KEY: question}, "requestState": state}
-
-
-async def resume(call: Call, waiters: Mapping[str, Waiter], timeout: float) -> Continuation:
-    """Restore the call to its first round, and wait for the person to act.
-
-    A client's `accept` proves nothing. It only makes the gateway wait before the guards run again.
-    """
-    state, answers = call.continuation, call.params.pop("inputResponses", {})
-    assert state
-    call.continuation = call.input_errors = None
-    if answers.get(_QUESTION_KEY, {}).get("action") == "accept":
-        kind, _, wait_id = str(state.server_state).partition(" ")
-        await waiters[kind](wait_id, min(timeout, MAX_WAIT_SECONDS))
-    return state
+    state = Continuation(GATEWAY_ORIGIN, next_round, call.id, None, link.wait_key)
+    return {"resultType": "input_required", "inputRequests": {QUESTION_KEY: question}, "requestState": state}
 
 
 def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Deny:
@@ -78,7 +60,7 @@ def sign_in_denial(server: Upstream, caller: Caller, error: SignInNeeded) -> Den
     other_way = f" (or {command})" if person == OWNER else ""
     advice = f"{problem} The call was not made. Ask the user to open {url}{other_way} and retry."
     account_key = server.account_key_for(person)
-    wait_key = f"{WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
+    wait_key = f"{_WAIT_KIND} {encode([*account_key, account_index.version_of(account_key)]).decode()}"
     return Deny(Reason.SIGN_IN_REQUIRED, advice, link=ActionLink(url, problem, wait_key))
 
 

@@ -8,11 +8,10 @@ from hashlib import sha256
 
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.addresses import Command
-from tidegate.core.call import Call
 from tidegate.core.labels import OUTWARD_EFFECTS
 from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.session import Window
-from tidegate.core.verdict import ActionLink, CallDenied, Deny, Hold, Reason
+from tidegate.core.verdict import CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
 from tidegate.core.wire.jsonrpc import INVALID_PARAMS, RpcError
 from tidegate.security.approvals import store
@@ -29,7 +28,7 @@ WAIT_KIND = "approval"
 
 _CONTENT_REASONS = (Reason.CREDENTIAL_IN_ARGUMENTS, Reason.SECRET_READ, Reason.UNTRUSTED_LINK)
 _MAX_AUDITED_SOURCES = 6
-_NO_WORKAROUND_ADVICE = "Do not try another way to do this."
+NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 
 
 class ApprovalGate:
@@ -64,6 +63,14 @@ class ApprovalGate:
         """Make a spent approval usable again, for a call that certainly did not run. If that fails, it stays spent."""
         with suppress(DatabaseError):
             await self.approvals.refund(approval_id)
+
+    async def is_open(self, approval_id: str) -> bool:
+        """Whether a held call still waits for a decision. If that cannot be read, it is taken to."""
+        with suppress(DatabaseError):
+            async with self.approvals.database.read() as connection:
+                approval = await store.find_approval(connection, approval_id)
+            return bool(approval and approval.is_open)
+        return True
 
     async def wait_for_decision(self, approval_id: str, timeout: float) -> None:
         with suppress(DatabaseError):
@@ -111,7 +118,7 @@ class ApprovalGate:
         try:
             approval = await self.approvals.spend_or_create(taint_key, fingerprint, summary, request, ttl, enqueue)
         except store.TooManyApprovals:
-            advice = f"{why} {store.MAX_PENDING} of your calls are held already. Tell the user."
+            advice = f"{why} {store.MAX_PENDING} of your calls are held already."
             raise CallDenied(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
         if approval.state is ApprovalState.SPENT:
             return approval
@@ -120,31 +127,15 @@ class ApprovalGate:
         ctx.audit_fields["approval"] = approval.id
         if sources := approval.summary.sources[:_MAX_AUDITED_SOURCES]:
             ctx.audit_fields["after"] = [source.to_json() for source in sources]
-        url = f"{base}{store.PAGE_PATH}/{approval.id}" if (base := self._public_url.base) else None
         self._notifier.wake()
-        raise CallDenied(_pending_verdict(call, hold, approval.id, url))
+        raise CallDenied(replace(hold, approval=approval.id))
 
 
 def _denial_error(ctx: GuardContext, approval: Approval) -> CallDenied:
     ctx.audit_fields["approval"] = approval.id
     ctx.audit_fields.pop("allowance", None)
-    advice = f"The call was not made: a person has denied it. {_NO_WORKAROUND_ADVICE}"
+    advice = f"The call was not made: a person has denied it. {NO_WORKAROUND_ADVICE}"
     return CallDenied(Deny(Reason.APPROVAL_DENIED, advice))
-
-
-def _pending_verdict(call: Call, hold: Hold, approval_id: str, url: str | None) -> Hold:
-    command = f"run `tidegate approvals show {approval_id}`"
-    what, then = "The call was not made", "Once they have approved, make the identical call again"
-    if call.continuation:
-        what = "The answer to the server's question was not sent"
-        then = "A new call brings a new answer, so they have to allow the tool, not just approve"
-    advice = (
-        f"{what}. It is held for approval, because {hold.advice}. Only the user can decide: "
-        f"ask them to {f'open {url} or {command}' if url else command}. {then}. {_NO_WORKAROUND_ADVICE}"
-    )
-    message = f"A call is held for your approval, because {hold.advice}."
-    link = ActionLink(url, message, f"{WAIT_KIND} {approval_id}") if url else None
-    return replace(hold, advice=advice, approval=approval_id, link=link)
 
 
 def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:

@@ -113,10 +113,7 @@ def check_pin(ctx: GuardContext) -> Verdict:
     """Hold a call of a tool or prompt whose definition has changed, until a person accepts the change."""
     if not (ctx.entry and ctx.entry.pin.has_changed):
         return None
-    advice = (
-        f"The call was not made: the server has changed this {ctx.subject.kind} since it was "
-        "pinned. Tell the user, who can review the change with `tidegate pins`."
-    )
+    advice = f"The call was not made: the server has changed this {ctx.subject.kind} since it was pinned."
     return Hold(Reason.DEFINITION_CHANGED, advice)
 
 

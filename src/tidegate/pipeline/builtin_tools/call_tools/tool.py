@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from tidegate.catalog.catalog import CatalogEntry
 from tidegate.core.builtin_names import CALL_TOOLS, MAX_CALLS, NOT_IN_A_BATCH, SEARCH_TOOLS
 from tidegate.core.call import Call, Caller
+from tidegate.core.session import Window
 from tidegate.core.verdict import CallDenied, Deny, Reason
 from tidegate.core.wire.capabilities import can_be_asked
 from tidegate.core.wire.codec import Object, value_at
@@ -83,6 +84,7 @@ class CallTools(BuiltinTool):
     async def _run_all(self, requests: list[Any], batch: PendingCall) -> Object:
         outer, progress = batch.first_round, BatchProgress(batch, len(requests))
         caller, running, previous = outer.caller._replace(uses_search=False, is_in_batch=True), [], None
+        turn = asyncio.Lock()
         async with asyncio.TaskGroup() as group:
             for index, request in enumerate(requests):
                 notify, checked = partial(progress.on_notification, index), asyncio.Event()
@@ -90,11 +92,11 @@ class CallTools(BuiltinTool):
                 ctx.call.conversation = outer.conversation
                 ctx.audit_fields["batch"] = outer.id
                 ctx.starts_after, ctx.on_admitted, previous = previous, checked.set, checked
-                running.append(group.create_task(self._run_one(ctx, request, batch)))
+                running.append(group.create_task(self._run_one(ctx, request, batch, turn)))
                 running[-1].add_done_callback(partial(progress.on_done, index))
         return {"resultType": "complete", "parts": [task.result() for task in running]}
 
-    async def _run_one(self, ctx: CallContext, request: Any, batch: PendingCall) -> BatchResult:
+    async def _run_one(self, ctx: CallContext, request: Any, batch: PendingCall, turn: asyncio.Lock) -> BatchResult:
         call = ctx.call
         try:
             try:
@@ -104,7 +106,7 @@ class CallTools(BuiltinTool):
                 await _let_next_start(ctx)
             call.subject = ctx.page.subject if ctx.page else call.subject  # Access rules know a page by its tool.
             ask = partial(_ask, batch, self._pipeline.snapshot.config.limits.input_timeout * _QUESTION_TIMEOUT_RATIO)
-            return BatchResult(call, await drive_to_completion(self._pipeline, call, result, ask))
+            return BatchResult(call, await drive_to_completion(self._pipeline, call, result, ask, turn=turn))
         except RpcError as error:
             if isinstance(error, TargetNotFound) and call.params["name"] in (SEARCH_TOOLS, CALL_TOOLS):
                 return error_result(call, RpcError(error.code, f"{error.message}. {NOT_IN_A_BATCH}"))
@@ -193,6 +195,10 @@ async def _ask(batch: PendingCall, timeout: float, question: Object) -> Object:
     if not isinstance(batch, ResumableCall):
         raise RpcError(INTERNAL_ERROR, "The client answers no questions.")
     try:
-        return await asyncio.wait_for(batch.questions.ask(question), timeout)
+        answer = await asyncio.wait_for(batch.questions.ask(question), timeout)
     except TimeoutError:
         raise _QuestionTimeout from None
+    # Only the window itself can answer the gateway's form, though its key would do for a later round.
+    if isinstance(window := batch.first_round.caller.session, Window) and batch.call.caller.session is not window:
+        raise RpcError(INTERNAL_ERROR, "The answer came from another connection.")
+    return answer
