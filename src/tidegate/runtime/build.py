@@ -88,7 +88,8 @@ async def open_runtime(
         blocks, directory, tokens, allowances = BlockList(), Directory(), TokenCache(), AllowanceStore()
         taint, approvals = TaintTracker(database, cache_sync, secret), ApprovalStore(database, secret)
         notifier = Notifier(live, database, secret, public_url, directory.with_groups)
-        approval_gate = ApprovalGate(approvals, OneTimeTokens(database, secret), public_url, notifier)
+        one_time_tokens = OneTimeTokens(database, secret)
+        approval_gate = ApprovalGate(approvals, one_time_tokens, notifier)
         accounts = AccountIndex(live, Vault(database, secret), secret, assertions, public_url)
         pins = PinStore(live, database, record_pin)
         allowances.on_corrected.append(pins.set_read_only)
@@ -98,7 +99,6 @@ async def open_runtime(
 
         cluster = _open_valkey(config.cache, secret, stack) if config.cache else supervisor
         rpc, recorder = ReplicaRpc(cluster, secret) if cluster else None, CallRecorder(audit)
-        one_time_tokens = OneTimeTokens(database, secret)
         hold_asker = HoldAsker(live, approval_gate, accounts, one_time_tokens, audit, public_url, data, background)
         pipeline = Pipeline(
             config,

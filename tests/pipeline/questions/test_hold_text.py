@@ -35,8 +35,12 @@ def test_a_gateway_on_stdio_names_its_own_data_folder(tmp_path):
 def test_a_link_that_is_rejected_or_ignored_ends_in_the_text(serve, reply):
     gateway = serve(SERVERS, clock=True)
 
-    with WireClient(gateway, LEGACY, capabilities=EVERYTHING) as client, client.stream(client.message("tools/call", name="desk__get_a")) as messages:
-        assert "tidegate approvals show" in (question := next(messages))["params"]["message"]
+    with (
+        WireClient(gateway, LEGACY, capabilities=EVERYTHING) as client,
+        client.stream(client.message("tools/call", name="desk__get_a")) as messages,
+    ):
+        question = next(messages)
+        assert "tidegate approvals show" in question["params"]["message"]
         if reply:
             respond(client, question, reply)
         else:

@@ -9,7 +9,6 @@ from hashlib import sha256
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.addresses import Command
 from tidegate.core.labels import OUTWARD_EFFECTS
-from tidegate.core.net.public_url import PublicUrl
 from tidegate.core.session import Window
 from tidegate.core.verdict import CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
@@ -34,13 +33,10 @@ NO_WORKAROUND_ADVICE = "Do not try another way to do this."
 class ApprovalGate:
     """Stands between the flow guard's verdict and the sending of a call."""
 
-    def __init__(
-        self, approvals: ApprovalStore, tokens: OneTimeTokens, public_url: PublicUrl, notifier: Notifier
-    ) -> None:
+    def __init__(self, approvals: ApprovalStore, tokens: OneTimeTokens, notifier: Notifier) -> None:
         self.approvals = approvals
         self._notifier = notifier
         self._tokens = tokens
-        self._public_url = public_url
 
     async def check(self, ctx: GuardContext, hold: FlowHold | None) -> str | None:
         """Raise `CallDenied` unless the call may go on. Returns the id of the approval that it has spent, if any."""
