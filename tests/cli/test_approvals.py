@@ -52,6 +52,11 @@ def test_one_key_decides_and_another_takes_it_back(guarded, screen):
     press(screen, "n", "Denied")
     assert guarded.reason(agent, "send", STRANGER) == "approval_denied"
 
+    guarded.hold(agent, "mystery")
+    assert "  r  This tool only reads" in screen.sees(ASKED)
+    press(screen, "r", "Allowed. This tool only reads")
+    assert guarded.reason(agent, "mystery", {"repo": "another"}) is None
+
     press(screen, "q", r"\x1b\[\?2004l")
     assert screen.process.wait(30) == 0 and screen.modes == screen.first_modes
 

@@ -8,11 +8,14 @@ from tidegate.catalog.pins.observed import PINNED_KINDS, ObservedDefinition, Obs
 from tidegate.catalog.pins.queries import MAX_NAMES, PinKey, PinState, ServerPins, UpdateNotes
 from tidegate.config.guard import GuardMode
 from tidegate.config.servers import ServerConfig
+from tidegate.core.wire.codec import encode
 from tidegate.security.scan import ScanFinding
 
 MAX_PROJECT_LISTS = 200
 """The most lists of one server that are pinned for single projects."""
 
+_MAX_COMPARED_BYTES = 30_000
+"""Forms are compared on the event loop, so larger ones are left to a person."""
 _EMPTY_STATE = PinState({}, {})
 _REVIEW_HINT = "`tidegate pins` shows it"
 
@@ -109,7 +112,9 @@ def _has_accepted_edits(
     """Whether a person has accepted this very change, in the form that another project or kind of client gets."""
     former = observed.stored_definitions.get(accepted or "")
     edits = pinned.notes.edits.get(definition.name or "", ()) if pinned.notes else ()
-    return bool(former and edits and any(digest in edits for digest in edit_digests(former.raw, definition.raw)))
+    if not (former and edits) or len(encode([former.raw, definition.raw])) > _MAX_COMPARED_BYTES:
+        return False
+    return any(digest in edits for digest in edit_digests(former.raw, definition.raw))
 
 
 def _project_state(observed: ObservedList, pinned: ServerPins) -> PinState:

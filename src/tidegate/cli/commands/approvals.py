@@ -23,7 +23,7 @@ from tidegate.core.text import escape_invisible, printable
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.codec import Object
 from tidegate.runtime.serving.logs import eprint
-from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, choices_for
+from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, ONLY_READS, choices_for
 from tidegate.security.approvals.decisions import AllowanceRequest, ApprovalOptions
 from tidegate.security.approvals.preview import outline
 from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest, find_approval, select_approvals
@@ -32,7 +32,13 @@ app = Typer()
 
 ApprovalId = Annotated[str, Argument(metavar="ID", help="The held call's id.")]
 
-_COMMANDS = {ONCE: "approve", HOUR: "approve --like-this 1h", ALWAYS: "approve --like-this always", DENY: "deny"}
+_COMMANDS = {
+    ONCE: "approve",
+    HOUR: "approve --like-this 1h",
+    ALWAYS: "approve --like-this always",
+    ONLY_READS: "approve --only-reads",
+    DENY: "deny",
+}
 _SHORT_REASONS: dict[str, str] = {
     Reason.APPROVAL_REQUIRED: "always needs approval",
     Reason.CREDENTIAL_IN_ARGUMENTS: "has a password or key",

@@ -5,11 +5,21 @@ from typing import NamedTuple, Self
 
 from tidegate.admin.actions.approvals import decide_call
 from tidegate.admin.actions.context import AdminContext
+from tidegate.admin.actions.pins_and_labels import confirm_read_only
 from tidegate.auth.identity.grants import select_client_names
 from tidegate.cli.terminal import format_time
 from tidegate.core.text import escape_invisible, shorten
 from tidegate.core.verdict import Reason
-from tidegate.security.approvals.choices import ALWAYS, DENY, HOUR, ONCE, Choice, choices_for
+from tidegate.security.approvals.choices import (
+    ALWAYS,
+    DENY,
+    HOUR,
+    ONCE,
+    ONLY_READS,
+    Choice,
+    choices_for,
+    correction_for,
+)
 from tidegate.security.approvals.preview import Field, Preview, load_preview, preview_lines
 from tidegate.security.approvals.store import Approval, ApprovalStore, HeldRequest
 from tidegate.security.approvals.text_diff import Line, LineKind
@@ -18,7 +28,7 @@ from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 
 QUESTION = "Approve it?"
 
-_WORDS = {ONCE: "yes", HOUR: "hour", ALWAYS: "always", DENY: "no"}
+_WORDS = {ONCE: "yes", HOUR: "hour", ALWAYS: "always", DENY: "no", ONLY_READS: "reads"}
 _MAX_APP_NAME = 40
 
 
@@ -40,7 +50,8 @@ class HoldPrompt(NamedTuple):
     @property
     def choices(self) -> dict[str, Choice]:
         """The choices by word. A word's first letter is its key."""
-        return {_WORDS[choice.id]: choice for choice in choices_for(self.request)}
+        choices = [*choices_for(self.request), correction_for(self.approval)]
+        return {_WORDS[choice.id]: choice for choice in choices if choice}
 
     def description(self, max_preview_lines: int | None = None) -> list[str]:
         """Say who asks, what would happen, why it is held, and what was read before."""
@@ -71,7 +82,10 @@ class HoldPrompt(NamedTuple):
     async def decide(self, admin: AdminContext, word: str) -> str:
         """Apply one of `choices`, and say what was done. Raises `UserError` if the call no longer waits."""
         choice = self.choices[word]
-        await decide_call(admin, self.approval, choice.id)
+        if choice.id == ONLY_READS:
+            await confirm_read_only(admin, self.approval)
+        else:
+            await decide_call(admin, self.approval, choice.id)
         return {ONCE: "Allowed once.", DENY: "Denied."}.get(choice.id, f"Allowed. {choice.label}.")
 
 
