@@ -5,9 +5,10 @@ import json
 import logging
 import re
 import socketserver
+import sqlite3
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,12 +20,12 @@ from hypothesis import strategies as st
 import tidegate
 from tests.support.gateway import Gateway, eventually
 from tests.support.guarded_gateway import GuardedGateway, key_of
-from tests.support.wire import WireClient, verdict_of
+from tests.support.wire import verdict_of
 from tidegate.config.document import ConfigError
 from tidegate.config.live import LiveConfig
 from tidegate.config.loader import parse_config
 from tidegate.core.net.apprise_client import AppriseClient, AppriseError
-from tidegate.security.approvals.notify.notifier import Notifier
+from tidegate.security.approvals.notify.notifier import LEASE_SECONDS, Notifier
 from tidegate.security.approvals.notify.wording import quote_name
 
 TOKEN = "t0kenq7xk2mwp4ztr6"
@@ -124,18 +125,26 @@ def guarded(shared_harness, services):
 
 @pytest.fixture
 def office(guarded, services):
-    """The gateway, with no hold open and no service down."""
+    """The gateway, with no hold open and no service down. On PostgreSQL, moving its time would time out queries."""
     yield guarded
     services.down.clear()
     services.hanging.clear()
+    eventually(lambda: is_idle(guarded.gateway))
     guarded.gateway.advance(3600)
 
 
-def after_time(gateway, condition, step=10):
-    """Move the time on until the condition is true."""
-    return eventually(lambda: condition() or gateway.advance(step))
+def is_idle(gateway):
+    with closing(sqlite3.connect(gateway.data / "tidegate.db")) as database:
+        sending = "SELECT 1 FROM outbox WHERE sent_at IS NULL AND leased_until > ?"
+        return not database.execute(sending, [gateway.clock.time()]).fetchall()
 
 
+def after_time(gateway, condition):
+    """Move the time on until the condition is true, but never so that an attempt under way times out."""
+    return eventually(lambda: condition() or (is_idle(gateway) and gateway.advance(5)))
+
+
+@pytest.mark.sqlite
 def test_each_service_hears_who_what_why_and_where_but_no_arguments(office, services):
     agent = office.agent("inbox")
     verdict = verdict_of(agent.call("desk__send", STRANGER))
@@ -147,6 +156,7 @@ def test_each_service_hears_who_what_why_and_where_but_no_arguments(office, serv
     assert json.loads(services.await_one("webhook", verdict["approval"]))["data"]["url"] == verdict["url"]
 
 
+@pytest.mark.sqlite
 def test_a_target_with_for_hears_only_of_its_people_and_names_stay_text(office, services):
     others = office.hold(office.agent("inbox"), "edit")
     by_group = office.hold(office.agent("inbox", user=HOSTILE[:1]), "edit")
@@ -167,6 +177,7 @@ def test_no_name_holds_markup_a_link_or_a_mention(name):
     )
 
 
+@pytest.mark.sqlite
 def test_a_flood_is_one_message_and_then_counts_and_an_event_for_each_hold(office, services):
     agent = office.agent("inbox")
     held = [office.hold(agent, "edit", {"number": number}) for number in range(40)]
@@ -180,21 +191,23 @@ def test_a_flood_is_one_message_and_then_counts_and_an_event_for_each_hold(offic
             for one, rest in zip(messages, more, strict=True)
         ]
 
-    after_time(office.gateway, lambda: sum(counts()) == 40, step=1)
+    after_time(office.gateway, lambda: sum(counts()) == 40)
     assert len(counts()) <= 4
     for approval in held:
         services.await_one("webhook", approval)
 
 
+@pytest.mark.sqlite
 def test_a_flood_by_many_people_is_bounded_too(office, services):
     before = len(services.bodies("all"))
     for _ in range(6):
         services.await_one("all", office.hold(office.agent("inbox"), "edit"))
     late = [office.hold(office.agent("inbox"), "edit") for _ in range(3)]
-    office.gateway.advance(60)
+    after_time(office.gateway, lambda: services.bodies("all", late[-1]))
     assert {services.await_one("all", approval) for approval in late} == {services.bodies("all")[before + 6]}
 
 
+@pytest.mark.sqlite
 def test_a_dead_target_is_retried_alone_and_shows_no_url(office, services):
     services.down |= {"flaky", "webhook"}
     approval, decided = (office.hold(office.agent("inbox"), "edit") for _ in range(2))
@@ -212,6 +225,7 @@ def test_a_dead_target_is_retried_alone_and_shows_no_url(office, services):
     assert TOKEN not in report + office.gateway.stored()
 
 
+@pytest.mark.sqlite
 def test_a_silent_target_delays_no_other_and_a_crash_loses_nothing(office, services):
     services.hanging |= {"flaky", "webhook"}
     approval = office.hold(office.agent("inbox"), "edit")
@@ -222,26 +236,27 @@ def test_a_silent_target_delays_no_other_and_a_crash_loses_nothing(office, servi
 
     services.hanging.clear()
     office.gateway.start()
+    office.gateway.advance(LEASE_SECONDS)
     after_time(office.gateway, lambda: services.bodies("flaky", approval) and services.bodies("webhook", approval))
     assert len(services.bodies("all", approval)) == 1
 
 
-def test_of_two_gateways_one_delivers(office, services, tmp_path):
-    first = office.gateway
-    second = Gateway(tmp_path, first.servers, **first.settings)
-    second.data, second.config, second.clock = first.data, first.config, first.clock
-    services.down |= {"flaky", "webhook"}
+def test_of_two_gateways_one_delivers(own_harness, services, tmp_path):
+    guard = {"notify": services.url("shared"), "webhook": services.webhook}
+    guarded = GuardedGateway(own_harness, users=1).start(guard=guard)
+    second = Gateway(tmp_path, guarded.gateway.servers, **guarded.gateway.settings)
+    second.data, second.config = guarded.gateway.data, guarded.gateway.config
     with second:
-        with WireClient(second, user=key_of(office.agent("inbox").user, "editor")) as agent:
-            approval = office.hold(agent, "purge")
-        services.await_one("all", approval)
-        eventually(lambda: "The webhook was not told" in second.log and "JSON (line" in second.log)
+        services.down |= {"shared", "webhook"}
+        approval = guarded.hold(guarded.agent(), "purge")
+        eventually(lambda: {name for name, body in services.tried if approval in body} == {"shared", "webhook"})
         services.down.clear()
-        first.advance(3)  # Both wake for the retry at once.
-        after_time(first, lambda: services.bodies("flaky", approval) and services.bodies("webhook", approval), step=1)
-    assert [len(services.bodies(name, approval)) for name in ("all", "flaky", "webhook")] == [1, 1, 1]
+        eventually(lambda: services.bodies("shared", approval) and services.bodies("webhook", approval))
+        guarded.gateway.stop()
+    assert len(services.bodies("shared", approval)) == len(services.bodies("webhook", approval)) == 1
 
 
+@pytest.mark.sqlite
 def test_a_command_sends_its_own_before_it_ends(guarded, services, tmp_path):
     guard = {"notify": services.url("command"), "webhook": services.webhook}
     alone = Gateway(tmp_path, guarded.gateway.servers, guard=guard)
@@ -252,6 +267,7 @@ def test_a_command_sends_its_own_before_it_ends(guarded, services, tmp_path):
         assert f"tidegate approvals show {approval}" in body and services.bodies("webhook", approval)
 
 
+@pytest.mark.sqlite
 @pytest.mark.anyio
 async def test_a_program_sends_its_own_before_it_ends(guarded, services, tmp_path):
     alone = Gateway(tmp_path, guarded.gateway.servers, guard={"notify": services.url("program")})
