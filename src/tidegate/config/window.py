@@ -35,7 +35,9 @@ def config_for_window(server: ServerConfig, window: Window) -> ServerConfig:
         command = replace(command, cwd=window.folder, start_error=None if window.folder else _FOLDER_GONE)
     elif worktree and _follows_worktree(server, command, worktree):
         command = replace(command, cwd=worktree)
-    return replace(server, address=command)
+    is_default = server.start_timeout == ServerConfig.start_timeout
+    start_timeout = max(server.start_timeout, window.list_deadline - window.opened_at if is_default else 0)
+    return replace(server, address=command, start_timeout=start_timeout)
 
 
 def _worktree(server: ServerConfig, window: Window) -> Path | None:

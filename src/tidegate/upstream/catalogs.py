@@ -228,6 +228,10 @@ class UpstreamCatalogs:
                 self.errors[f"its {kind}"] = f"it {self._status.describe_error(error)}"
             else:
                 self.errors.pop(f"its {kind}", None)
+        if kind is ListKind.TOOLS and catalog and fetcher.is_first_fetch:
+            for other in instance.all_fetchers():
+                if isinstance(other.error, TimedOut):  # It had to wait behind the tools.
+                    other.invalidate()
         cache_changed = catalog and instance.is_pristine and self.cache.put(instance.traits, fetcher)
         if cache_changed and fetcher.is_first_fetch:
             self._notify_changed(kind, lambda who: self._pool.assigned_to(who) in (None, instance))

@@ -138,8 +138,9 @@ class Instance:
             if len(self._fetchers) >= _MAX_CLIENT_PROFILES:
                 del self._fetchers[list(self._fetchers)[1]]
             on_fetched = partial(self.on_list_fetched, self)
+            starting = self.config.start_timeout if self.connector.owns_process else 0
             fetchers = self._fetchers[client_caps] = {
-                kind: ListFetcher(kind, client_caps, self.catalog_builder, on_fetched, self._background)
+                kind: ListFetcher(kind, client_caps, self.catalog_builder, on_fetched, self._background, starting)
                 for kind in ListKind
             }
             if connection := self.supervisor.connection:

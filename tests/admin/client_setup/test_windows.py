@@ -1,5 +1,6 @@
 """Each launch of a connected app's entry is a window, with its own processes, folder, variables and projects."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx2
+import msgspec
 import pytest
 
 from tests.admin.client_setup.samples import give, put, servers_of
@@ -19,7 +21,11 @@ from tests.support.peers import npm_server, python_server
 from tests.support.stateful import StatefulServer, details
 from tests.support.wire import LEGACY, MODERN, text_of, verdict_of
 from tidegate.admin.client_setup.gateway_entry import command_line
-from tidegate.config import data_directory
+from tidegate.config import data_directory, load_config
+from tidegate.config.window import config_for_window
+from tidegate.core.session import Window
+from tidegate.core.wire.window import WindowRequest
+from tidegate.runtime.serving.control_socket import broadcast_command
 
 both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
@@ -431,10 +437,30 @@ def test_a_window_is_told_when_a_restart_of_the_gateway_has_lost_its_state(
 
 def test_an_approval_holds_only_in_the_folder_where_it_was_asked_for(connect, window, db, app, lib, tidegate):
     connect({"db": db.entry(tools={})})
-    asking, other = window(app), window(lib)
+    asking, others = window(app, roots=[app]), [window(lib, roots=[app]), window(app, roots=[lib])]
     tidegate("approvals", "approve", verdict_of(asking.call("db__truncate"))["approval"])
-    assert verdict_of(other.call("db__truncate"))["decision"] == "hold"
+    assert [verdict_of(other.call("db__truncate"))["decision"] for other in others] == ["hold"] * 2
     assert details(asking.call("db__truncate"))["cwd"] == str(app)
+
+
+def test_a_window_beyond_the_limit_is_told_so_and_the_others_work_on(connect, window, db, app, data):
+    connect({"db": db.entry()})
+    first, key = window(app), (data / "clients/cursor.key").read_text()
+    [gateway] = asyncio.run(broadcast_command(data, {"do": "locate"}))
+    body = msgspec.to_builtins(WindowRequest(str(app), {}, {}, "", 60, 1, []))
+    with httpx2.Client(transport=httpx2.HTTPTransport(uds=gateway["socket"])) as http, ExitStack() as stack:
+        for number in range(99):
+            headers = {"authorization": f"Bearer {key}", "tidegate-window": str(number)}
+            stack.enter_context(http.stream("POST", "http://localhost/window", headers=headers, json=body))
+        assert "100 windows are open" in window(app, MODERN).request("tools/list")["error"]["message"]
+        assert first.details()["cwd"] == str(app)
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 595), ({"start_timeout": "10s"}, 10)])
+def test_a_server_may_take_as_long_to_start_as_the_app_waits(config, db, app, options, expected):
+    server = load_config(put(config, {"servers": {"db": db.entry(**options)}})).servers["db"]
+    gemini = Window(folder=app, environment={}, variables={}, search_path="", list_deadline=595, opened_at=0)
+    assert config_for_window(server, gemini).start_timeout == expected
 
 
 def test_no_window_opens_over_the_network(connect, window, db, app, data, status):

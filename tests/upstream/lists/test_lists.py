@@ -153,3 +153,17 @@ def test_clients_are_told_of_a_server_that_comes_up_late(harness):
         assert next(news) == CHANGED
     assert harness.tools("late") == {"who", "act"}
     assert harness.state("late") == "ready"
+
+
+def test_a_process_may_spend_its_time_to_start_on_its_first_tool_list(own_harness):
+    slow, asked, release = own_harness.add("slow", "stdio"), threading.Event(), threading.Event()
+    slow.on("tools/list")(lambda request: asked.set() or (release.wait() and {"tools": slow.lists["tools"]}))
+    slow.lists["prompts"] = [{"name": "greet"}]
+    own_harness.callback(release.set)
+    gateway = own_harness.start(ready=False, clock=True).gateway
+    asked.wait()
+    gateway.advance(100)
+    release.set()
+    client = own_harness.client()
+    eventually(lambda: client.tools() and client.result("prompts/list")["prompts"])
+    assert "failed: it did not answer" not in gateway.log

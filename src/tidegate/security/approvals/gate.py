@@ -144,8 +144,9 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
         sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has the URI, in a form that is the same on every endpoint.
     fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
-    if isinstance(call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
-        fields.append(str(command.cwd))  # The same relative path is another file in another project.
+    if isinstance(window := call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
+        # The same relative path is another file in another project. An editor names its project only by its roots.
+        fields += map(str, (command.cwd, *(window.roots or ())))
     if call.conversation and not call.conversation.is_own_chat:  # A person goes on with a chat's call in a new chat.
         fields.append({"conversation": call.conversation.id})
     return sha256(canonical(fields)).hexdigest()

@@ -27,7 +27,7 @@ from tidegate.upstream.errors import (
 
 log = logging.getLogger(__name__)
 
-_PAGE_TIMEOUTS = Timeouts.fixed(15.0)
+_PAGE_TIMEOUT = 15.0
 _DEFAULT_TTL, _MAX_TTL = 5.0, 300.0
 _DEBOUNCE, _MAX_DEBOUNCE = 0.02, 0.5
 _CHANGE_WAIT_SECONDS = 2.0
@@ -47,6 +47,8 @@ class ListFetcher:
     _catalog_builder: CatalogBuilder
     _on_fetched: Callable[["ListFetcher", bool], None]
     _background: TaskSet
+    _start_timeout: float
+    """How long a page of the first tool list may take. Some servers start slowly only when they are asked for it."""
 
     def __post_init__(self) -> None:
         self.pending_message = f"has yet to list its {self.kind}"
@@ -156,9 +158,10 @@ class ListFetcher:
 
     async def _fetch(self) -> None:
         assert self._connection
-        connection = self._connection
+        connection, is_starting = self._connection, self.kind is ListKind.TOOLS and self.catalog is None
+        timeouts = Timeouts.fixed(max(_PAGE_TIMEOUT, self._start_timeout if is_starting else 0))
         try:
-            raw, ttl = await _fetch_all_pages(connection, self.kind, self.capabilities)
+            raw, ttl = await _fetch_all_pages(connection, self.kind, self.capabilities, timeouts)
             async with self._build_lock:
                 await self._build_catalog(ClientTraits(connection.era, self.capabilities), raw)
         except UpstreamError as error:
@@ -187,7 +190,7 @@ class ListFetcher:
 
 
 async def _fetch_all_pages(
-    connection: UpstreamConnection, kind: ListKind, capabilities: bytes
+    connection: UpstreamConnection, kind: ListKind, capabilities: bytes, timeouts: Timeouts
 ) -> tuple[list[Any], float | None]:
     """Return every item of a list, and the seconds for which it is valid if the server says so."""
     items: list[Any] = []
@@ -199,7 +202,7 @@ async def _fetch_all_pages(
     params: Object = {}
     while True:
         try:
-            page = await connection.request(kind.method, params, _PAGE_TIMEOUTS, capabilities)
+            page = await connection.request(kind.method, params, timeouts, capabilities)
         except RpcError as error:
             if error.code == jsonrpc.METHOD_NOT_FOUND and not cursors:
                 return items, ttl_seconds
