@@ -81,7 +81,9 @@ def main():
         page.goto(gateway.cli("console").stdout.strip())
         page.screenshot(path=PICTURES / "overview.png")
         page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 1280, "height": 760})
         page.goto(gateway.url(f"/console/approvals/{approval}"))
+        page.wait_for_selector("#decision")
         page.screenshot(path=PICTURES / "approval.png")
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from tidegate.core.text import pluralize
 from tidegate.security.approvals.preview import Field
 from tidegate.security.approvals.text_diff import Line, LineKind
-from tidegate.security.approvals.visible_text import MARKER
+from tidegate.security.approvals.visible_text import MARKER, TAB
 
 MAX_ELEMENTS = 10_000
 """After this many coloured lines and markers, the rest is shown as plain text."""
@@ -36,7 +36,6 @@ class _Writer:
         if not field.is_diff:
             yield self.text("\n".join(line.text for line in field.lines))
             return
-        # Only the changes are worth elements, and unchanged lines must not use them up.
         for is_folded, run in groupby(field.lines, lambda line: line.kind is LineKind.FOLDED):
             lines = list(run)
             if is_folded:
@@ -49,7 +48,7 @@ class _Writer:
                 yield self._line(line)
 
     def text(self, text: str) -> str:
-        html, count = re.subn(MARKER, r'<span class="marker">\g<0></span>', str(escape(text)), count=max(self._left, 1))
+        html, count = MARKER.subn(_marker, str(escape(text)), count=max(self._left, 1))
         self._left -= count
         return html
 
@@ -63,6 +62,10 @@ class _Writer:
             html = self.text(line.text)
         tag = _TAGS.get(line.kind, "div")
         return f"<{tag}>{_SIGNS.get(line.kind, '  ')}{html}</{tag}>"
+
+
+def _marker(match: re.Match[str]) -> str:
+    return f'<span class="marker{" tab" * (match[0] == TAB)}">{match[0]}</span>'
 
 
 def _plain(lines: Sequence[Line]) -> str:

@@ -10,9 +10,10 @@ from functools import lru_cache
 from tidegate.core.text import escape_invisible
 from tidegate.security.scan.injection import fold_homoglyphs
 
-MARKER = re.compile("⟨[^⟩]*⟩|⇥ {3}|␣+")
+TAB = "⇥   "
+MARKER = re.compile(f"⟨[^⟩]*⟩|{TAB}|␣+")
 
-_NAMED = {"\t": "⇥   ", "\r": "⟨CR⟩", "\n": "⟨LF⟩"}
+_NAMED = {"\t": TAB, "\r": "⟨CR⟩", "\n": "⟨LF⟩"}
 _UNUSUAL = re.compile(r"[^ -~]")
 _WORD = re.compile(r"[^\x00-/:-@\[-`{-\x7f]+")
 _LONG_BLANK = re.compile(" {40,}")
