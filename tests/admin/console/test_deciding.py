@@ -13,6 +13,7 @@ from tests.support.providers import OIDC_CLIENT, MockIssuer
 from tests.support.wire import verdict_of
 
 LONG_NAME = "customer_billing_reconciliation_service_with_a_very_long_name"
+END_CLICK_DELAY = "document.getAnimations().forEach(one => one.finish())"
 MAIL = {"to": "bob@partner.example", "subject": "Invoice", "body": "Thanks"}
 
 
@@ -43,6 +44,7 @@ class Person:
         self.page.goto(self.gateway.url(f"/console/approvals?q={self.user}"))
 
     def press(self, name):
+        self.page.evaluate(END_CLICK_DELAY)
         with self.page.expect_navigation():
             self.page.get_by_role("button", name=name).click()
 
@@ -213,7 +215,7 @@ def test_a_button_that_has_just_appeared_or_moved_takes_no_click(person, page):
         "changeLayout(() => (stale.hidden = false))",
         "document.dispatchEvent(new Event('visibilitychange'))",
     ):
-        page.evaluate("document.getAnimations().forEach(one => one.finish())")
+        page.evaluate(END_CLICK_DELAY)
         assert page.evaluate(takes_click, "") and not page.evaluate(takes_click, change)
 
 
