@@ -104,7 +104,7 @@ class Notifier:
             self._callers.append((WEBHOOK_ID, frozenset({"*"})))
         for item in config.guard.notify:
             # Keyed, so that the database gives no way to test guesses at a URL's password.
-            target_id = hmac.digest(self._secret.derive_key("notify target"), item.url.encode(), "sha256").hex()[:32]
+            target_id = hmac.digest(self._secret.derive_key("notify target 1"), item.url.encode(), "sha256").hex()[:32]
             target = known.get(target_id) or MessageTarget(target_id, item, self._database, self._page_url)
             self._targets[target_id], target.name = target, item.name
             self._callers.append((target_id, item.callers))
