@@ -120,7 +120,7 @@ def test_an_update_is_one_decision_for_every_kind_of_client(harness):
     harness["updated"].release = 2
     held = harness.new_client(LEGACY, path=path, user="bob").call("count")
     assert verdict_of(held)["reason"] == "definition_changed"
-    assert "tidegate pins" in text_of(held)
+    assert "tidegate pins" in text_of(held) and gateway.url("/console/servers/updated") in text_of(held)
 
     eventually(lambda: waiting(gateway, "updated__sample"))  # No client that gets it has listed it again.
     shown = gateway.cli("pins", "list", "updated")
@@ -138,10 +138,9 @@ def test_an_update_is_one_decision_for_every_kind_of_client(harness):
     accept(gateway, re.search(r"pins accept (\w+)", shown.stderr)[1])
     for capabilities in ({}, {"sampling": {}}, {"roots": {}}):
         client = harness.new_client(LEGACY, capabilities, path=path, user="bob")
-        assert [client.tools()[tool["name"]] for tool in tools_of_release(2, capabilities)] == tools_of_release(
-            2, capabilities
-        )
         assert not reason(client, "count")
+        listed, released = client.tools(), tools_of_release(2, capabilities)
+        assert [listed[tool["name"]] for tool in released] == released
     assert waiting(gateway, "updated") == []
 
 
