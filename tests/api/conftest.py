@@ -19,7 +19,8 @@ def sample_server():
 @pytest.fixture(scope="module")
 def running(sample_server, tmp_path_factory):
     auth = {"keys": [{"key": key, "user": f"user{at}"} for at, key in enumerate(_KEYS)]}
-    with Gateway(tmp_path_factory.mktemp("host"), {"desk": sample_server.entry}, auth=auth) as gateway:
+    servers, guard = {"desk": sample_server.entry}, {"hosts": ["*"]}
+    with Gateway(tmp_path_factory.mktemp("host"), servers, auth=auth, guard=guard) as gateway:
         gateway.unused_keys = itertools.cycle(_KEYS)
         yield gateway
 

@@ -182,3 +182,22 @@ def test_with_a_key_the_person_is_sent_to_the_page_and_many_tools_are_searched(c
     assert len(sample_server.calls_of("send")) == len(sample_server.calls_of("inbox")) == 1
     offered = {tool["function"]["name"] for tool in model.requests[0]["tools"]}
     assert offered == {"search_tools", "call_tools", "tidegate__read_more"}
+
+
+def test_a_chat_trusts_only_what_was_typed_and_each_conversation_starts_clean(chat, files, model, sample_server):
+    bob, eve = (("desk__send", {"to": f"{name}@far.example"}) for name in ("bob", "eve"))
+    model.will(calling(["desk__inbox"], bob), saying("Held."))
+    assert "<- desk__send held" in files.cli("chat", input="Tell bob@far.example").stderr
+
+    model.will(calling(["desk__inbox"], bob, eve), saying("One is held."))
+    assert files.cli("chat", "Tell bob@far.example").stderr.count("<- desk__send held") == 1
+    assert [call.arguments for call in sample_server.calls_of("send")] == [bob[1]]
+
+    screen = chat(*own(files))
+    model.will(calling(["desk__inbox"], bob), saying("Sent."), calling(eve), saying("Sent again."))
+    screen.say("Tell bob@far.example")
+    screen.say("/clear")
+    screen.say("And the other")
+    screen.sees("Sent again.")
+    screen.leave()
+    assert len(sample_server.calls_of("send")) == 3
