@@ -120,7 +120,8 @@ def add_database(harness, name, link):
 def start_two_replicas(harness, **settings):
     """Gives the harness the replicas `one` and `two`, on PostgreSQL and its `valkey`."""
     harness.valkey = harness.enter_context(Valkey())
-    harness.start(database=fresh_database().url, cache=harness.valkey.url, guard={"mode": "observe"}, **settings)
+    guard = {"mode": "observe", "hosts": ["user:bob"]}
+    harness.start(database=fresh_database().url, cache=harness.valkey.url, guard=guard, **settings)
     second = Gateway(harness.folder / "second", harness.entries, **harness.gateway.settings)
     harness.both = harness.one, harness.two = harness.gateway, harness.enter_context(second)
     return harness

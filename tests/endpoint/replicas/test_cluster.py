@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -52,6 +53,7 @@ words = map("word-{}".format, itertools.count())
 def harness(shared_harness):
     harness = shared_harness
     add_servers(harness)
+    harness.entries[HTTP]["tools"]["job"] = {"reads": ["untrusted"]}
     start_two_replicas(harness, limits={"max_message": "40MB"})
     harness.nginx = harness.enter_context(Nginx(harness.folder, harness.both))
     return harness
@@ -69,6 +71,24 @@ def begin_task(client):
     wishes = {} if client.revision == MODERN else {"task": {}}
     created = client.call(f"{HTTP}__job", {"say": next(words)}, **wishes)
     return created.get("task", created)["taskId"]
+
+
+@each_era
+def test_a_task_taints_the_conversation_that_asks_about_it_at_the_other_replica(harness, revision):
+    def named(name):
+        return {"_meta": {"tidegate/conversation": {"id": f"{name} {revision}"}}}
+
+    client = client_of(harness, harness.one, revision, user="bob")
+    created = client.call(
+        f"{HTTP}__job", {"say": next(words)}, **named("own"), **{} if revision == MODERN else {"task": {}}
+    )
+    task = {"taskId": created.get("task", created)["taskId"]}
+    twin = at(harness, harness.two, client, "bob")
+    if revision == LEGACY:
+        assert [len(twin.result("tasks/list", **named(name))["tasks"]) for name in ("own", "other")] == [1, 0]
+    twin.result("tasks/cancel", **task, **named("other"))
+    (listed,) = json.loads(harness.two.cli("taint", "show", "bob", "--json").stdout)
+    assert [one["id"] for one in listed["conversations"][:2]] == [f"other {revision}", f"own {revision}"]
 
 
 def cursor_in(result):

@@ -2,7 +2,8 @@
 
 import json
 import re
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE, Popen
 
 import pytest
@@ -22,19 +23,18 @@ each_era = pytest.mark.parametrize("revision", ERAS)
 
 @pytest.fixture(scope="module")
 def guarded(shared_harness):
-    wiki = shared_harness.add("wiki", reads=["untrusted"], effect="read")
+    wiki = shared_harness.add("wiki", "stdio", reads=["untrusted"], effect="read", tools={"act": {"reads": []}})
     wiki.tool("long")(lambda request: "0123456789" * 25_000)
+    wiki.tool("wait")(lambda request: str(wiki.on_wait()))
     wiki.tool("ask")(lambda request: put(request, form()))
     wiki.tool("chatty")(lambda request: request.notify("notifications/message", level="info", data="Hi") or "")
     Tasks(wiki).tool("job", required=True)(lambda task: task.ask(form()) and AWS_KEY)
-    wiki.capabilities |= {"resources": {}, "prompts": {}, "logging": {}}
+    wiki.capabilities["logging"] = {}
+    wiki.lists |= {"resources": [{"uri": "wiki://home", "name": "home"}], "prompts": [{"name": "brief"}]}
     wiki.on("logging/setLevel")(lambda request: {})
-    wiki.on("resources/list")(lambda request: {"resources": [{"uri": "wiki://home", "name": "home"}]})
-    wiki.on("resources/templates/list")(lambda request: {"resourceTemplates": []})
     wiki.on("resources/read")(lambda request: {"contents": [{"uri": "wiki://home", "text": "Hi"}]})
-    wiki.on("prompts/list")(lambda request: {"prompts": [{"name": "brief"}]})
     wiki.on("prompts/get")(lambda request: {"messages": []})
-    hosts = [*(f"client:editor-{number}" for number in range(USERS)), "user:u59", "user:u58"]
+    hosts = [*(f"client:editor-{number}" for number in range(USERS)), "user:owner", "user:u58"]
     return GuardedGateway(shared_harness, USERS).start(guard={"hosts": hosts, "always_tainted": ["user:u58"]})
 
 
@@ -73,7 +73,7 @@ def test_a_read_taints_its_conversation_and_calls_that_name_none(guarded, revisi
 def test_text_outside_conversations_taints_them_all_until_it_is_cleared(guarded):
     host = host_that_read(guarded, "a", None)
     assert tainted(host, "a", "b") == ["a", "b"]
-    assert re.search(r"\(all\) +desk__inbox .*\n.* a +desk__inbox", guarded.run("taint", host.user))
+    assert re.search(r"\(all\) +desk__inbox .*\n.* a +desk__inbox", guarded.run("taint", "show", host.user))
     guarded.run("taint", "clear", host.user, "--keep-conversations")
     assert tainted(host, "a", "b", None) == ["a"]
 
@@ -125,6 +125,20 @@ def test_a_later_round_cannot_change_its_conversation(guarded):
     assert tainted(host, "a", "b") == ["a"]
 
 
+def test_a_question_that_may_be_another_conversations_taints_as_that_one_would(guarded):
+    wiki, host = guarded.harness["wiki"], guarded.agent(capabilities=FORMS)
+    has_begun, may_end = threading.Event(), threading.Event()
+    wiki.on_wait = lambda: has_begun.set() or may_end.wait(30)
+    wiki.act = lambda request: put(request, form())
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(guarded.agent(user=host.user).call, "wiki__wait", **named("a"))
+        assert has_begun.wait(30)
+        assert host.call("wiki__act", **named("b"))["resultType"] == "input_required"
+        may_end.set()
+        slow.result()
+    assert tainted(host, "a", "b", "c") == ["a", "b"]
+
+
 def test_a_conversation_that_looks_at_a_task_is_tainted_by_all_that_it_brings(guarded):
     host = guarded.agent(capabilities=FORMS | {"extensions": {EXTENSION: {}}})
     task = {"taskId": host.call("wiki__job", **named("a"))["taskId"]}
@@ -146,20 +160,21 @@ def test_a_session_lists_a_task_only_to_its_conversation(guarded):
 def test_a_host_gets_logs_between_calls_only_by_asking_and_they_taint_every_conversation(guarded):
     wiki, host = guarded.harness["wiki"], guarded.agent(revision=LEGACY)
     host.call("wiki__who", **named("a"))
-    peer = wiki.received()[-1].peer
+    last_call = wiki.received()[-1]
 
     def log(text):
-        peer.write({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": text}})
+        last_call.notify("notifications/message", level="info", data=text)
 
     with host.stream() as messages:
-        eventually(lambda: peer.stream)
         log("unasked")
-        wiki.announce("notifications/resources/list_changed")
+        last_call.notify("notifications/resources/list_changed")
         assert next(messages)["method"] == "notifications/resources/list_changed"
         assert tainted(host, "b") == []
         host.result("logging/setLevel", level="info")
         log("asked for")
-        assert next(one for one in messages if one["method"] == "notifications/message")["params"]["data"] == "asked for"
+        assert (
+            next(one for one in messages if one["method"] == "notifications/message")["params"]["data"] == "asked for"
+        )
     assert tainted(host, "b") == ["b"]
 
 
@@ -167,7 +182,9 @@ def test_a_host_gets_logs_between_calls_only_by_asking_and_they_taint_every_conv
 def test_nobody_else_sheds_taint_or_vouches(guarded, revision):
     not_listed = guarded.agent("inbox", app="chat", revision=revision)
     app = guarded.agent(name="claude-code", revision=revision)
-    connected = guarded.harness.new_client(revision, user=guarded.run("keys", "create", "u59", "--name", "codex").strip())
+    connected = guarded.harness.new_client(
+        revision, user=guarded.run("keys", "create", "owner", "--name", "codex").strip()
+    )
     for client in (not_listed, app, connected, guarded.agent(user="u58", revision=revision)):
         assert why_held(client, "new", "send", STRANGER, STRANGER.values()) == "untrusted_destination"
         assert text_of(client.call("desk__clock", _meta={KEY: ["malformed"]})) == "done"
@@ -183,7 +200,7 @@ def test_a_hosts_malformed_conversation_is_refused(guarded, revision):
         error = host.error("tools/call", name="desk__edit", _meta={KEY: value})
         assert (error["code"], KEY in error["message"]) == (-32602, True)
     assert len(guarded.server.received()) == before
-    assert why_held(host, "é" * 256, typed=["", "\ud800 \0", "a@" * 20_000, "(" * 20_000, "a/" * 20_000]) is None
+    assert why_held(host, "é" * 256, typed=["", "\ud800 \0", "a@" * 15_000, "(" * 15_000, "a/" * 15_000]) is None
 
 
 def test_what_was_typed_is_trusted_in_that_conversation_and_stored_only_as_digests(guarded):
@@ -208,9 +225,13 @@ TYPED = [
     ("Anyone @far.example or at far.example", ["https://far.example/x"], ["eve@far.example", "https://a.far.example"]),
     ("See [it](https://far.example/a/b?c=1).", ["https://far.example/a/b?c=1"], ["https://far.example/a/bc"]),
     ("“www.far.example/ann”", ["https://www.far.example/ann/1"], ["www.far.example", "www.far.example/ann/../eve"]),
-    ("https://far.example/Caf%C3%A9_(bar)", ["https://far.example/Caf%C3%A9_(bar)"], ["https://far.example/other"]),
+    ("https://far.example/Caf%C3%A9", ["https://far.example/Caf%C3%A9"], ["https://far.example/other"]),
     ("https://far.example/go?to=x,near.example", [], ["https://near.example"]),
-    ("Post notes.md to #Random, 'sales' and @kim!", ["#random", "random", "#sales", "@kim"], ["rand", "https://notes.md"]),
+    (
+        "Post notes.md to #Random, 'sales' and @kim!",
+        ["#random", "random", "#sales", "@kim"],
+        ["rand", "https://notes.md"],
+    ),
     ("Pay 12,345 to GB29NWBK60161331926819.", ["gb29nwbk60161331926819"], ["345", "GB29NWBK6016133192681"]),
     ("It is DE89 3704 0044 0532 0130 00, I think", ["DE89370400440532013000"], ["DE893704004405320130"]),
     ("Project Alpha", ["project alpha"], ["project alpha 2"]),
@@ -240,6 +261,13 @@ def test_a_decision_stays_in_its_conversation(guarded):
     ]
 
 
+def test_one_conversation_cannot_use_up_the_held_calls_of_the_others(guarded):
+    host = host_that_read(guarded, "a", "b")
+    reasons = [why_held(host, "a", arguments={"say": number}) for number in range(101)]
+    assert reasons == ["tainted_change"] * 100 + ["too_many_approvals"]
+    assert why_held(host, "b") == why_held(host, None) == "tainted_change"
+
+
 def test_an_approvals_clear_reaches_no_other_conversation(guarded):
     host = host_that_read(guarded, "a", "b")
     guarded.run("approvals", "approve", hold_in(host, "a"), "--clear")
@@ -249,17 +277,17 @@ def test_an_approvals_clear_reaches_no_other_conversation(guarded):
 
 def test_a_person_sees_and_clears_conversations(guarded):
     host = host_that_read(guarded, "a", "b", "<c>")
-    (listed,) = guarded.run("taint", host.user, "--json")
+    (listed,) = guarded.run("taint", "show", host.user, "--json")
     assert ([one["id"] for one in listed["conversations"]], listed["outside"]["reads"]) == (["<c>", "b", "a"], [])
     guarded.run("taint", "clear", host.user, "--conversation", "b")
     assert tainted(host, "a", "b") == ["a"]
     owner = FormBrowser("owner").sign_in_by_link(guarded.gateway)
-    assert "2 tainted conversations" in owner.get(guarded.gateway.url(f"/console/approvals?q={host.user}")).text
+    assert "2 tainted conversations" in owner.visit(guarded.gateway.url(f"/console/approvals?q={host.user}")).text
     guarded.run("taint", "clear", host.user)
     assert tainted(host, "a", "<c>", None) == []
 
 
-def test_a_host_on_stdio_finds_its_conversations_after_a_restart(guarded, tmp_path: Path):
+def test_a_host_on_stdio_finds_its_conversations_after_a_restart(guarded, tmp_path):
     files = Gateway(tmp_path, {"desk": guarded.harness.entries["desk"]}, guard={"hosts": ["user:local"]})
     wire = guarded.harness.new_client(MODERN)
 

@@ -20,6 +20,7 @@ from tidegate.core.principal import person_of
 from tidegate.security.allowances.store import select_allowances
 from tidegate.security.approvals.preview import Preview, outline
 from tidegate.security.approvals.store import Approval, select_approvals
+from tidegate.security.taint.conversations import count_tainted
 from tidegate.security.taint.store import TaintKey, select_taints
 
 MAX_SHOWN = 200
@@ -46,6 +47,7 @@ class ApprovalList:
         async with runtime.database.read() as connection:
             calls = await select_approvals(connection, only_open=False)
             allowances, taints = await select_allowances(connection), await select_taints(connection)
+            conversations = await count_tainted(connection)
             clients = {call.taint_key.client for call in calls} | {key.client for key in taints}
             clients |= {allowance.terms.client for allowance in allowances if allowance.terms.client}
             names = await select_client_names(connection, clients) if "q" in ctx.query else {}
@@ -68,7 +70,7 @@ class ApprovalList:
         decided = await found(call for call in reversed(calls) if not call.is_open)
         allowances = [one for one in allowances if matches(one.person, one.terms.client, one.terms)]
         allowances = visible(allowances, lambda one: one.person)[:MAX_SHOWN]
-        tainted = [key for key, taint in taints.items() if taint.sources and matches(key.person, key.client)]
+        tainted = [key for key in taints if (taints[key].sources or key in conversations) and matches(*key)]
         tainted = visible(sorted(tainted), lambda key: key.person)[:MAX_SHOWN]
         keys = [*(row.approval.taint_key for row in (*held, *decided)), *tainted]
         await ctx.render(
@@ -79,6 +81,7 @@ class ApprovalList:
             decided=decided,
             allowances=allowances,
             taints=[(key, taints[key]) for key in tainted],
+            conversations=conversations,
             max_shown=MAX_SHOWN,
             may_undo=partial(may_undo, runtime, viewer),
             may_clear=lambda user: ApprovalAction.CLEAR in permitted_actions(runtime, viewer, user),

@@ -241,6 +241,7 @@ def _approval_json(approval: Approval, request: HeldRequest) -> Object:
         "reason": summary.reason,
         "untrusted": request.untrusted,
         "taint": [source.to_json() for source in summary.sources],
+        "conversation": summary.conversation,
         "always_tainted": summary.is_always_tainted,
         "call_id": summary.call_id,
         "created_at": timestamp(approval.created_at),

@@ -69,7 +69,8 @@ class HoldPrompt(NamedTuple):
             *filter(None, [escape_invisible(self.request.near_miss)]),
         ]
         if summary.sources or summary.is_always_tainted:
-            lines += ["Read before:"]
+            where = f", in the conversation {summary.conversation!a}" if summary.conversation else ""
+            lines += [f"Read before{where}:"]
             lines += ["  Whatever the app reads by itself, which the gateway does not see"] * summary.is_always_tainted
             for source in summary.sources:
                 labels = ", ".join(source.labels)

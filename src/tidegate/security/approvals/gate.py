@@ -113,8 +113,8 @@ class ApprovalGate:
         enqueue = partial(self._notifier.enqueue, call.caller.principal)
         try:
             approval = await self.approvals.spend_or_create(taint_key, fingerprint, summary, request, ttl, enqueue)
-        except store.TooManyApprovals:
-            advice = f"{why} {store.MAX_PENDING} of your calls are held already."
+        except store.TooManyApprovals as count:
+            advice = f"{why} {count} of your calls are held already."
             raise CallDenied(Deny(Reason.TOO_MANY_APPROVALS, advice)) from None
         if approval.state is ApprovalState.SPENT:
             return approval

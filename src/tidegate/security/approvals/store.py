@@ -23,7 +23,9 @@ from tidegate.store.sync import next_version
 from tidegate.store.tables import approvals
 
 MAX_PENDING = 100
-"""Held calls of one principal."""
+"""Held calls of one principal, or of one conversation of a host."""
+MAX_PENDING_OF_HOST = 1_000
+"""Held calls of all a host's conversations together."""
 MAX_REQUEST_BYTES = 1_000_000
 PAGE_PATH = "/console/approvals"
 
@@ -110,7 +112,7 @@ class HeldRequest(NamedTuple):
 
 
 class TooManyApprovals(Exception):
-    """The principal already has `MAX_PENDING` held calls."""
+    """The principal or its conversation has too many held calls. The argument is their number."""
 
 
 class ApprovalStore:
@@ -167,8 +169,15 @@ class ApprovalStore:
                 if spent := await _spend(connection, known):
                     return spent
             counting = select(func.count()).where(*_where_call(taint_key), *_where_unexpired(ApprovalState.PENDING))
-            if (await connection.scalar(counting) or 0) >= MAX_PENDING:
-                raise TooManyApprovals
+            pending = await connection.scalar(counting) or 0
+            if pending >= MAX_PENDING_OF_HOST:
+                raise TooManyApprovals(pending)
+            in_conversation = approvals.c.summary["conversation"].as_string() == summary.conversation
+            if (
+                pending >= MAX_PENDING
+                and (await connection.scalar(counting.where(in_conversation)) or 0) >= MAX_PENDING
+            ):
+                raise TooManyApprovals(MAX_PENDING)
             new_id = secrets.token_hex(6)
             sealed = self._sealer.seal(request, new_id.encode())
             held = Approval(new_id, taint_key, ApprovalState.PENDING, summary, now, now + ttl, None)

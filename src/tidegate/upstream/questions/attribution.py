@@ -87,6 +87,7 @@ class RequestAttributor:
             if is_for_roots and self.may_keep_roots:
                 return self.roots.defer(answer)
             if not known and len(self.running_calls) > 1:
+                self._add_labels_of_other_conversations(pending.call)
                 return asyncio.ensure_future(self._reroute_if_cancelled(answer, question))
             return answer
         if self.is_private or (is_for_roots and self.may_keep_roots):
@@ -176,6 +177,13 @@ class RequestAttributor:
             self._asking_tools.add(_tool_name(candidates[0]))
         now = asyncio.get_running_loop().time()
         return min(candidates, key=partial(self._guess_rank, now), default=None)
+
+    def _add_labels_of_other_conversations(self, guessed: Call) -> None:
+        """The question may be another conversation's, and so carry whatever that conversation's call reads."""
+        own = guessed.conversation and guessed.conversation.id
+        for other in (pending.call for pending in self.running_calls):
+            if guessed.read_labels and other.read_labels and (other.conversation and other.conversation.id) != own:
+                guessed.read_labels.labels |= other.read_labels.labels
 
     def _guess_rank(self, now: float, pending: PendingCall) -> tuple[bool, bool, bool, float]:
         # Calls that came together ask in their order. Otherwise the most recently active one is asking.

@@ -38,6 +38,8 @@ class ResumableCall(PendingCall):
 
     def resume(self, call: Call) -> None:
         """Make `call` the latest round, and hand its answers to the open questions."""
+        if call.read_labels and self.call.read_labels:  # A question that came between the rounds may have added some.
+            call.read_labels.labels |= self.call.read_labels.labels
         self.call, self.answered_at = call, asyncio.get_running_loop().time()
         self.questions.resolve({**call.params.get("inputResponses", {}), **(call.input_errors or {})})
 
