@@ -12,7 +12,7 @@ from tests.support.form_browser import FormBrowser
 from tests.support.gateway import TIDEGATE, Gateway, eventually
 from tests.support.guarded_gateway import AWS_KEY, GuardedGateway
 from tests.support.mock.tasks import EXTENSION, Tasks
-from tests.support.questions import FORMS, accept, form, put
+from tests.support.questions import FORMS, accept, call_answering, form, put
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
 
 KEY = "tidegate/conversation"
@@ -130,8 +130,9 @@ def test_a_question_that_may_be_another_conversations_taints_as_that_one_would(g
     has_begun, may_end = threading.Event(), threading.Event()
     wiki.on_wait = lambda: has_begun.set() or may_end.wait(30)
     wiki.act = lambda request: put(request, form())
+    assert "Ann" in str(call_answering(host, "wiki__act", lambda question: accept(name="Ann"), **named("c")))
     with ThreadPoolExecutor() as pool:
-        slow = pool.submit(guarded.agent(user=host.user).call, "wiki__wait", **named("a"))
+        slow = pool.submit(guarded.agent(user=host.user, capabilities=FORMS).call, "wiki__wait", **named("a"))
         assert has_begun.wait(30)
         assert host.call("wiki__act", **named("b"))["resultType"] == "input_required"
         may_end.set()
