@@ -16,7 +16,9 @@ from tests.support.paths import ROOT
 
 MANUAL = (ROOT / "docs" / "python.md").read_text()
 (CONFIG,) = re.findall("```yaml\n(.*?)```", MANUAL, re.DOTALL)
-FIRST, ERRORS, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall("```python\n(.*?)```", MANUAL, re.DOTALL)
+FIRST, ERRORS, CONVERSATION, OPENAI, ANTHROPIC, FORM, MOUNT, CONNECT = re.findall(
+    "```python\n(.*?)```", MANUAL, re.DOTALL
+)
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,9 @@ def promised(example):
     return "".join(f"{line}\n" for line in re.findall(r"print\(.*\)  # (.*)", example))
 
 
-@pytest.mark.parametrize("example", [FIRST, ERRORS, FORM], ids=["first", "errors", "form"])
+@pytest.mark.parametrize(
+    "example", [FIRST, ERRORS, CONVERSATION, FORM], ids=["first", "errors", "conversation", "form"]
+)
 def test_an_example_prints_what_it_says(example, capsys):
     run(example)
     assert capsys.readouterr().out == promised(example)
