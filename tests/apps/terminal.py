@@ -16,7 +16,7 @@ _REPLIES = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 class Terminal:
     """Keeps all that was drawn. An app moves the cursor in place of writing spaces, so text is compared without any."""
 
-    def __init__(self, rows=40, columns=100):
+    def __init__(self, rows=24, columns=80):
         self._ours, self.device = pty.openpty()
         termios.tcsetwinsize(self.device, (rows, columns))
         self.output = b""
@@ -30,7 +30,7 @@ class Terminal:
         os.close(self.device)
         self._reader.join(5)
         os.close(self._ours)
-        print(_CONTROL_SEQUENCE.sub(" ", self.output.decode(errors="replace"))[-5000:])
+        print(*_CONTROL_SEQUENCE.sub(" ", self.output.decode(errors="replace")).split())
 
     def shows(self, text):
         drawn = _CONTROL_SEQUENCE.sub("", self.output.decode(errors="replace"))

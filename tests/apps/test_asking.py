@@ -2,7 +2,7 @@
 
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -12,6 +12,7 @@ from tests.apps.terminal import Terminal
 from tests.apps.window import Window
 from tests.support import peers
 from tests.support.desktop import Desktop
+from tests.support.gateway import eventually
 from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.timeout(600)
@@ -19,20 +20,24 @@ pytestmark = pytest.mark.timeout(600)
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    """Both apps have the filesystem server, and would ask nothing about it themselves."""
+    """Both apps have the filesystem server, and leave asking to Tidegate. Gemini may not move files."""
     with Machine(home := tmp_path_factory.mktemp("home")) as machine:
         (project := home / "app").mkdir()
         machine.run("git", "init", cwd=project)
         files = {"command": [*peers.npm_server("filesystem"), "."]}
         trusted = {str(project): {"trust_level": "trusted"}}
         texts = {
-            CODEX: CODEX.config({"files": files | {"default_tools_approval_mode": "approve"}}, projects=trusted),
-            GEMINI: GEMINI.config({"files": files | {"trust": True}}),
+            CODEX: CODEX.config({"files": files}, projects=trusted),
+            GEMINI: GEMINI.config({"files": files}),
         }
         for app, text in texts.items():
             (home / app.user_file).parent.mkdir()
             (home / app.user_file).write_text(text)
-        machine.tidegate("init", "--yes", cwd=project)
+        (policies := home / ".gemini/policies").mkdir()
+        (policies / "mine.toml").write_text(
+            '[[rule]]\ntoolName = "mcp_files_move_file"\ndecision = "deny"\npriority = 1\n'
+        )
+        machine.tidegate("init", "--yes", "--only-tidegate-asks", cwd=project)
         yield machine
 
 
@@ -54,18 +59,21 @@ def test_in_codexs_terminal_one_answer_runs_a_held_write_once(machine):
         Window(machine, CODEX, machine.home / "app", terminal=terminal) as window,
     ):
         result = pool.submit(edit, window, "asked.txt")
-        terminal.wait_for("2. Allow once")
+        terminal.wait_for("3. For an hour")
+        assert terminal.shows("2. Allow once")
         assert terminal.shows("Tidegate holds a call: Edit a file")
         assert terminal.shows("+ | runs: I")
         assert runs(window, "asked.txt") == 0
-        terminal.type("2")
-        assert "+runs: I" in result.result(120)
+        # Codex drops a key that comes just as a form appears.
+        eventually(lambda: terminal.type("2") or wait([result], timeout=1).done, within=120)
+        assert "+runs: I" in result.result()
+    assert machine.tidegate("approvals", "list", "--all").count("asked.txt") == 1
     assert runs(window, "asked.txt") == 1
 
 
 @pytest.mark.parametrize("has_full_access", [True, False], ids=["full access", "exec"])
 def test_codex_approves_nothing_by_itself_and_the_text_says_how_to_go_on(machine, has_full_access):
-    name = f"unasked-{has_full_access}.txt"
+    name = f"held-{has_full_access}.txt"
     codex = Codex(*["--dangerously-bypass-approvals-and-sandbox"] * has_full_access)
     with (
         Terminal() as terminal,
@@ -83,7 +91,7 @@ def test_in_gemini_one_click_on_the_page_lets_the_waiting_call_finish(machine):
     desktop = Desktop(machine.home / "desktop")
     env = desktop.env | {"PATH": f"{desktop.folder}:{machine.env['PATH']}"}
     with ThreadPoolExecutor() as pool, Window(machine, GEMINI, machine.home / "app", env) as window:
-        assert window.tools
+        assert GEMINI.tool_name("tidegate", "files__move_file") not in window.tools
         result = pool.submit(edit, window, "clicked.txt")
         link = desktop.page()
         assert runs(window, "clicked.txt") == 0

@@ -29,7 +29,8 @@ class Window:
         command, model_env = (app.launch_on_terminal if terminal else app.launch)(self._model.url)
         streams = {"stdout": self._output, "stderr": self._output}
         streams |= {"stdin": terminal.device, "stdout": terminal.device} if terminal else {}
-        self._process = machine.start(command, model_env | (env or {}), cwd=project, start_new_session=True, **streams)
+        command = ["setsid", *["--ctty"] * bool(terminal), *command]
+        self._process = machine.start(command, model_env | (env or {}), cwd=project, **streams)
 
     def __enter__(self):
         return self

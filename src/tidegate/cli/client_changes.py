@@ -11,7 +11,7 @@ import typer
 
 from tidegate.admin.actions.context import AdminContext
 from tidegate.admin.client_setup import connect, summary
-from tidegate.admin.client_setup.client_files import ClientFiles
+from tidegate.admin.client_setup.client_files import ClientFiles, read_client_files
 from tidegate.admin.client_setup.connect import ConnectOptions, ConnectPlan
 from tidegate.admin.client_setup.disconnect import connected_home
 from tidegate.admin.client_setup.gateway_entry import command_line
@@ -70,7 +70,9 @@ def write_import(import_plan: ImportPlan) -> None:
         _reload(import_plan.gateway_paths)
 
 
-def connect_options(yes: bool, edit: list[Path] | None, uses_search: bool | None = None) -> ConnectOptions:
+def connect_options(
+    yes: bool, edit: list[Path] | None, only_gateway_asks: bool | None, uses_search: bool | None = None
+) -> ConnectOptions:
     """Return options by which a file that git tracks is changed only if it is named, or if the user says so now."""
     if missing := next((path for path in edit or () if not path.is_file()), None):
         raise UserError(printable(f"There is no file {missing}. Give --edit the path that the summary names."))
@@ -83,7 +85,7 @@ def connect_options(yes: bool, edit: list[Path] | None, uses_search: bool | None
         question = printable(f"Git tracks {path}, so a change to it can reach other people. Change it too?")
         return not yes and sys.stdin.isatty() and typer.confirm(question, default=False, err=True)
 
-    return ConnectOptions(uses_search, has_consent)
+    return ConnectOptions(uses_search, has_consent, only_gateway_asks=only_gateway_asks)
 
 
 def show_changes(plan: ConnectPlan) -> None:
@@ -147,6 +149,30 @@ def apply_changes(plan: ConnectPlan, import_plan: ImportPlan) -> None:
         eprint(f"{client.title} is connected already{but}.")
     for line in (*summary.guarded(plan), *unguarded, *summary.remarks(plan, run_query(storage, select_pins))):
         eprint(printable(f"  {line}"))
+
+
+def offer_to_ask_alone(plan: ConnectPlan, options: ConnectOptions, yes: bool) -> None:
+    """Offer to stop an app that has just been connected from asking too. `--yes` is no consent to that."""
+    client, store = plan.client_files.client, SetupStore(plan.paths.data)
+    if not plan.asks_twice or plan.setup.only_gateway_asks is not None:
+        return
+    if yes or not sys.stdin.isatty():
+        command = f"tidegate connect {client.name} --only-tidegate-asks"
+        eprint(f"  {client.title} may ask about calls too. To leave that to Tidegate: `{command}`")
+        return
+    eprint(f"{client.title} asks about tool calls too, so you may be asked twice. Tidegate asks only if it holds one.")
+    eprint(f"Whatever you have told {client.title} to deny or to ask about will still hold.")
+    try:
+        consents = typer.confirm("Let Tidegate be the only one who asks?", default=False, err=True)
+    except typer.Abort:
+        return
+    update = connect.plan_update(read_client_files(client), plan.paths, options._replace(only_gateway_asks=consents))
+    show_changes(update)
+    if (setup := store.load_setup(client.name)) and setup.key_id:
+        connect.apply_plan(update, setup.key_id)
+        _reload(plan.paths)
+    if consents:
+        eprint(f"To undo: `tidegate connect {client.name} --app-asks-too`")
 
 
 def show_not_connected(client_files: ClientFiles, import_plan: ImportPlan, advice: str) -> None:

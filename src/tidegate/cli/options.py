@@ -33,6 +33,13 @@ Data = Annotated[
 Groups = Annotated[list[str] | None, Option("--group", metavar="NAME", help="A group of that user. May be repeated.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Make the changes without asking.")]
+OnlyTidegateAsks = Annotated[
+    bool | None,
+    Option(
+        "--only-tidegate-asks/--app-asks-too",
+        help="Have the app run the gateway's tools without asking, except by your own rules, or undo that.",
+    ),
+]
 Edit = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="Change this project's file although git tracks it. May be repeated."),

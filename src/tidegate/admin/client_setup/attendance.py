@@ -7,6 +7,7 @@ from tidegate.admin.client_setup import gateway_entry
 from tidegate.admin.client_setup.client_files import read_client_file
 from tidegate.admin.client_setup.registry import ClientApp
 from tidegate.core.errors import UserError
+from tidegate.core.platform.descriptors import terminal_rows
 from tidegate.core.platform.desktop import has_desktop
 from tidegate.core.wire.window import WindowApp
 
@@ -27,6 +28,7 @@ def describe_app(client: ClientApp, *, is_attended: bool) -> WindowApp:
         client.title,
         shows_forms=client.shows_forms and not is_embedded,
         folds_forms=is_claude_code,
+        terminal_rows=terminal_rows(),
         # Codex gives a server hardly any of its own variables.
         has_desktop=has_desktop(os.environ, is_complete=client.name != "codex"),
         hold_wait=timeout - min(timeout * _MARGIN_RATIO, _MAX_MARGIN_SECONDS),

@@ -39,6 +39,7 @@ from tidegate.config.dialects.layout import is_unwrapped
 from tidegate.config.dialects.switches import off_switches
 from tidegate.config.document import ConfigError, Node
 from tidegate.config.editing import editor_for, files
+from tidegate.config.guard import GuardMode
 from tidegate.config.loader import parse_config
 from tidegate.config.locations import GatewayPaths, connected_pointer_path
 from tidegate.config.variables import variable_names
@@ -54,6 +55,8 @@ class ConnectOptions(NamedTuple):
     """If false, no file of the client's changes, and the gateway applies whatever they lack."""
     may_add_entry: bool = True
     """If false, the gateway's entry is only updated where it is."""
+    only_gateway_asks: bool | None = None
+    """None keeps what the user has said."""
 
 
 @dataclass
@@ -72,6 +75,8 @@ class ConnectPlan:
     stuck: dict[Source, str]
     """The servers that a rule can bind only under their own names, each with the place of that rule."""
     notes: list[str]
+    asks_twice: bool
+    """Whether the app will ask about calls as well as the gateway, and could be told not to."""
 
 
 def plan_setup(
@@ -138,7 +143,7 @@ def refresh_rules(
         try:
             setup = store.load_setup(client.name)
             if setup and setup.key_id and not (only_first_release and setup.moved is not None):
-                plan = _plan_refresh(read_client_files(client), paths, may_edit=may_edit)
+                plan = plan_update(read_client_files(client), paths, ConnectOptions(may_edit=may_edit))
                 if may_edit:
                     apply_plan(plan, setup.key_id)
                 else:
@@ -156,16 +161,17 @@ def read_project_rules(paths: GatewayPaths, client: ClientApp, stamps: Mapping[s
         # Without the variable that moves an app's folder, its rules would seem to be gone.
         if not (setup and setup.key_id) or connected_home(found) != paths:
             return False
-        plan, old_rules = _plan_refresh(found, paths, may_edit=False), store.load_rules(setup.key_id)
+        plan, old_rules = plan_update(found, paths, ConnectOptions(may_edit=False)), store.load_rules(setup.key_id)
         store.save_rules(setup.key_id, plan.rules)
         opened = {folder: stamp for folder, stamp in {**plan.setup.opened, **stamps}.items() if stamp}
         store.save_setup(client.name, structs.replace(setup, kept=plan.setup.kept, opened=opened))
     return plan.rules != old_rules
 
 
-def _plan_refresh(client_files: ClientFiles, paths: GatewayPaths, *, may_edit: bool) -> ConnectPlan:
+def plan_update(client_files: ClientFiles, paths: GatewayPaths, options: ConnectOptions) -> ConnectPlan:
+    """Plan to bring a connected client's rules and entry up to date, and move no server."""
     text = files.decode_text(paths.config, files.read(paths.config))
-    return plan_connect(client_files, paths, text, {}, ConnectOptions(may_edit=may_edit, may_add_entry=False))
+    return plan_connect(client_files, paths, text, {}, options._replace(may_add_entry=False))
 
 
 def register_home(gateway_paths: GatewayPaths) -> None:
@@ -201,21 +207,46 @@ class _Planner:
         if uses_search and not ours:
             sources.append(Source(ENTRY_NAME, None, 0))
         self._survey = survey = self._start_survey(sources, setup, entry_files)
+        chosen = self._options.only_gateway_asks
+        setup.only_gateway_asks = self._old.only_gateway_asks if chosen is None else chosen
+        survey.only_gateway_asks = bool(setup.only_gateway_asks)
         self._plan_entry(entry_files, setup, uses_search)
         # Where nobody can act on a refusal, it would only cost the other rules.
         carried = carry(survey, self._can_add, uses_search=uses_search, may_refuse=self._options.may_edit)
-        setup.carried = self._plan_additions(carried, uses_search)
+        waivable = [one for one in survey.waiver if self._can_add(one) and not self._is_settled(one)]
+        setup.carried = self._plan_additions(carried, survey.waiver, uses_search)
         folders = [*(rule.folder for rule in survey.rules), *(one.folder for one in survey.hidden), *self._old.folders]
         setup.folders = sorted({str(folder) for folder in folders if folder})
-        if any(one in setup.carried and self._will_have(one) for one in survey.blanket_additions):
+        has_blanket = any(one in setup.carried and self._will_have(one) for one in survey.blanket_additions)
+        if has_blanket and not survey.only_gateway_asks:
             carried.in_gateway.tools[:0] = hold_newcomers(survey)
+        is_guarded = self._config.guard.mode is not GuardMode.OBSERVE
+        can_waive = any(one not in carried.additions for one in waivable)
+        asks_twice = can_waive and is_guarded and not (has_blanket or survey.only_gateway_asks)
+        if chosen:
+            carried.notes += self._waiver_notes(survey.waiver, is_guarded=is_guarded)
         changes = [change for change in self._changes.values() if change]
         for change in changes:  # So that an edit which cannot be made fails before any file is written.
             edited_text(self._client, change, type(change.original)(change.original.path, change.original.text))
         rules, offered = carried.in_gateway, survey.offered
         return ConnectPlan(
-            self._found, self._paths, changes, setup, rules, offered, uses_search, carried.stuck, carried.notes
+            self._found,
+            self._paths,
+            changes,
+            setup,
+            rules,
+            offered,
+            uses_search,
+            carried.stuck,
+            carried.notes,
+            asks_twice,
         )
+
+    def _waiver_notes(self, waiver: list[Addition], *, is_guarded: bool) -> list[str]:
+        title = self._client.title
+        if not any(map(self._can_add, waiver)):
+            return [f"No file of {title}'s can tell it not to ask. If it asks too, allow `{ENTRY_NAME}` in the app."]
+        return [] if is_guarded else [f"`guard.mode` is `observe`, so neither {title} nor Tidegate will ask."]
 
     def _record_servers(self, moving: Mapping[EntryLocation, str]) -> SetupRecord:
         """Return a record of the servers that the client will have moved and kept, in all projects."""
@@ -312,7 +343,7 @@ class _Planner:
                 self._change(path).entry_update = update if node else {}
                 self._change(path).new_entry = None if node else expected
 
-    def _plan_additions(self, carried: Carried, uses_search: bool) -> list[Addition]:
+    def _plan_additions(self, carried: Carried, waiver: list[Addition], uses_search: bool) -> list[Addition]:
         """Put the missing additions into the changes, withdraw outdated ones, and return all that are then recorded."""
         wanted, recorded = _unique(carried.additions), []
         for addition in self._old.carried:
@@ -321,12 +352,14 @@ class _Planner:
                 continue
             # Behind a search, the settings of single tools are left for the way back.
             is_outdated = is_in_entry and addition not in wanted and not (uses_search and len(addition.keys) > 3)
+            is_outdated |= bool(addition.keys) and addition in waiver and addition not in wanted
             if not (is_outdated and path in self._changes and self._is_editable(path)):
                 recorded.append(addition)
             elif has_addition(self._changes[path].original, addition):
                 self._changes[path].withdrawals.append(addition)
         for addition in (one for one in wanted if one.keys):
             is_own_choice = addition.keys[:2] == self._entry_keys or addition not in carried.restricting
+            is_own_choice &= not (self._options.only_gateway_asks and addition in waiver)
             if not self._is_settled(addition) and not (addition in recorded and is_own_choice):
                 self._change(Path(addition.path)).additions.append(addition)
                 recorded += [addition] * (addition not in recorded)

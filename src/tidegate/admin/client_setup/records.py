@@ -87,6 +87,8 @@ class SetupRecord(msgspec.Struct):
     """The projects with files of the app's in which a window has opened, each with its stamp at that time."""
     lost_backups: list[str] = []
     """The backups that were gone when the first release's decisions were to be read from them."""
+    only_gateway_asks: bool | None = None
+    """Whether the user has let the app run the gateway's tools without asking. None if they have not said."""
 
 
 class SetupStore:

@@ -24,6 +24,7 @@ def connect(
             "--search/--no-search", help="Keep the tools behind search_tools and call_tools, or list them all again."
         ),
     ] = None,
+    only_tidegate_asks: options.OnlyTidegateAsks = None,
     edit: options.Edit = None,
     yes: options.Yes = False,
     config_file: options.ConfigFile = None,
@@ -32,7 +33,10 @@ def connect(
     client, gateway_paths = get_client_app(name), client_changes.resolve_home(config_file, data)
     upgrade_installation(gateway_paths)
     with lock_folder(gateway_paths.data):
-        found, chosen = [read_client_files(client)], client_changes.connect_options(yes, edit, search)
+        found, chosen = (
+            [read_client_files(client)],
+            client_changes.connect_options(yes, edit, only_tidegate_asks, search),
+        )
         import_plan, plans = plan_setup(gateway_paths, found, chosen)
         if isinstance(plan := plans[client.name], UserError):
             raise plan
@@ -42,3 +46,4 @@ def connect(
             raise Exit(1)
         client_changes.write_import(import_plan)
         client_changes.apply_changes(plan, import_plan)
+        client_changes.offer_to_ask_alone(plan, chosen, yes)

@@ -3,7 +3,7 @@
 import sys
 
 from tidegate.admin.client_setup.client_files import ClientFiles, read_all_client_files
-from tidegate.admin.client_setup.connect import ConnectPlan, plan_setup
+from tidegate.admin.client_setup.connect import ConnectOptions, ConnectPlan, plan_setup
 from tidegate.admin.client_setup.importer.merge import ImportPlan
 from tidegate.admin.client_setup.tracked_files import is_tracked
 from tidegate.admin.client_setup.upgrade import upgrade_installation
@@ -16,6 +16,7 @@ from tidegate.runtime.serving.logs import eprint
 
 
 def init(
+    only_tidegate_asks: options.OnlyTidegateAsks = None,
     edit: options.Edit = None,
     yes: options.Yes = False,
     config_file: options.ConfigFile = None,
@@ -27,14 +28,15 @@ def init(
         detected_clients = read_all_client_files()
         titles = ", ".join(client_files.client.title for client_files in detected_clients)
         eprint(f"Found {titles}." if titles else "Found no client's config.")
-        import_plan, plans = plan_setup(gateway_paths, detected_clients, client_changes.connect_options(yes, edit))
+        chosen = client_changes.connect_options(yes, edit, only_tidegate_asks)
+        import_plan, plans = plan_setup(gateway_paths, detected_clients, chosen)
         client_changes.show_import(import_plan, detected_clients)
         if import_plan.added and not import_plan.is_new_config and not confirm("Add these servers?", yes):
             return
         client_changes.write_import(import_plan)
         for client_files in detected_clients:
             if client_files.files:
-                _offer_to_connect(client_files, plans[client_files.client.name], import_plan, yes)
+                _offer_to_connect(client_files, plans[client_files.client.name], import_plan, chosen, yes)
     if import_plan.has_servers:
         eprint(printable(f"The config is {gateway_paths.config}. `tidegate labels` shows each tool's labels."))
     else:
@@ -42,7 +44,7 @@ def init(
 
 
 def _offer_to_connect(
-    client_files: ClientFiles, plan: ConnectPlan | UserError, import_plan: ImportPlan, yes: bool
+    client_files: ClientFiles, plan: ConnectPlan | UserError, import_plan: ImportPlan, chosen: ConnectOptions, yes: bool
 ) -> None:
     client = client_files.client
     advice = f"{client.title} is left as it is."
@@ -58,7 +60,8 @@ def _offer_to_connect(
         else:
             client_changes.show_changes(plan)
             if not plan.changes or confirm(f"Connect {client.title}?", yes):
-                return client_changes.apply_changes(plan, import_plan)
+                client_changes.apply_changes(plan, import_plan)
+                return client_changes.offer_to_ask_alone(plan, chosen, yes)
     except UserError as error:
         advice = f"warning: {client.title} is not connected. {error}"
     return client_changes.show_not_connected(client_files, import_plan, advice)

@@ -8,6 +8,7 @@ import termios
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 _MAX_OPEN_FILES = 65_536
@@ -53,3 +54,10 @@ def unbuffered_terminal() -> Iterator[None]:
     finally:
         with suppress(termios.error):  # The terminal has gone.
             termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+def terminal_rows() -> int:
+    """Return the height of this process's controlling terminal, or 0 if it has none."""
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+        return os.get_terminal_size(terminal.fileno()).lines
+    return 0

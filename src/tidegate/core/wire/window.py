@@ -22,6 +22,8 @@ class WindowApp(Struct, frozen=True):
     """Whether it is known to put a form to a person, and never to let a model fill it in."""
     folds_forms: bool = False
     """Whether it shows only the first lines of a form's message."""
+    terminal_rows: int = 0
+    """The height of its terminal when the window opened, or 0 if it has none."""
     has_desktop: bool = False
     hold_wait: float = 45.0
     """How many seconds a call can wait for a person before the app gives up on it, less a margin."""

@@ -21,8 +21,9 @@ from tidegate.security.guards.flow.rules import HOLD_EXPLANATIONS
 log = logging.getLogger(__name__)
 
 FIELD = "decision"
-_PREVIEW_LINES = 14
-"""With the rest of the form, about what a small terminal has room for."""
+_MIN_PREVIEW_LINES, _MAX_PREVIEW_LINES = 10, 30
+_OTHER_ROWS = 14
+"""What the rest of a form takes of a terminal. Codex hides the choices for which it has no room."""
 
 
 def shows_forms(call: Call, window: Window) -> bool:
@@ -49,7 +50,8 @@ class ApprovalForms:
             return None
         shown = await load_preview(approval, request, may_read_files=True)
         why = f"Held because {HOLD_EXPLANATIONS[Reason(approval.summary.reason)]}. {request.near_miss}".rstrip()
-        message = [*_describe(shown), why, f"In full: {page}" if page else f"Its id is {approval_id}."]
+        where = f"In full: {page}" if page else f"Its id is {approval_id}."
+        message = [*_describe(shown, window.app.terminal_rows), why, where]
         # An app that fills in a form by itself takes the first option, and so does a stray Enter.
         choices = sorted(choices_for(request), key=lambda choice: choice.id != DENY)
         field = {"type": "string", "title": "Allow this call?"}
@@ -94,6 +96,7 @@ class ApprovalForms:
             return await find_approval(connection, approval_id)
 
 
-def _describe(shown: Preview) -> list[str]:
-    headline, *rest = preview_lines(shown, _PREVIEW_LINES)
+def _describe(shown: Preview, terminal_rows: int) -> list[str]:
+    room = max(terminal_rows - _OTHER_ROWS, _MIN_PREVIEW_LINES) if terminal_rows else _MAX_PREVIEW_LINES
+    headline, *rest = preview_lines(shown, min(room, _MAX_PREVIEW_LINES))
     return [f"Tidegate holds a call: {headline}", *rest]

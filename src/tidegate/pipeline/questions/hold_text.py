@@ -30,6 +30,9 @@ class HoldText:
             way_on = f"Ask the user to review the change: they can {ways}. Once it is accepted, make the call again."
         elif verdict.reason is Reason.TOO_MANY_APPROVALS:
             way_on = f"Ask the user to decide on those first: they can {self._ways(call, PAGE_PATH, 'approvals')}."
+        elif verdict.reason is Reason.APPROVAL_DENIED:
+            ways = self._ways(call, PAGE_PATH, "approvals list --all")
+            way_on = f"If the user says that this was a mistake, they can {ways} to find it and take it back."
         else:
             return verdict
         return replace(verdict, advice=f"{verdict.advice} {way_on}")

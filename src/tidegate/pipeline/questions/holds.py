@@ -13,7 +13,7 @@ from tidegate.config.live import LiveConfig
 from tidegate.core import clock
 from tidegate.core.call import Ask, Call, Continuation, Notify
 from tidegate.core.net.public_url import PublicUrl
-from tidegate.core.principal import OWNER
+from tidegate.core.principal import OWNER, person_of
 from tidegate.core.session import Window
 from tidegate.core.tasks import TaskSet
 from tidegate.core.verdict import Deny, Hold
@@ -70,7 +70,7 @@ class HoldAsker:
             if was_asked or window.is_leaving.is_set() or call.continuation or call.method not in questions.MAY_ASK:
                 return denial_result(call, verdict)
             # A form's answer and the signed-in page both act as the owner.
-            is_owner = call.caller.principal.user == OWNER
+            is_owner = person_of(call.caller.principal.user) == OWNER
             if is_owner and shows_forms(call, window):
                 return await self._form_round(call, window, verdict, verdict.approval)
             if is_owner and window.app.has_desktop and self._waiting[window] < MAX_PENDING:

@@ -8,5 +8,5 @@ Invariants:
 
 - A restriction is never dropped or loosened, and whatever else is not carried over is reported.
 - A user's rules are never changed or removed. New ones are added beside them.
-- An app allows only servers that it had itself.
+- An app allows only servers that it had itself, unless the user consents to the gateway being the only one who asks.
 """

@@ -7,6 +7,8 @@ KEYS = "alwaysAllow", "autoApprove"
 
 def read_rules(survey: Survey) -> None:
     offered = survey.offered
+    if survey.client.name == "kiro":
+        survey.waiver = survey.in_entry(("autoApprove",), "*", is_item=True)
     for key in KEYS:
         lists = {one: tools for one in offered if isinstance(tools := one.settings.get(key), list)}
         whole = [source for source, tools in lists.items() if "*" in tools]

@@ -64,6 +64,8 @@ def carry(survey: Survey, can_add: Callable[[Addition], bool], *, uses_search: b
     """
     READERS.get(survey.client.name, auto_approval.read_rules)(survey)
     _read_gateway_entry(survey)
+    if survey.only_gateway_asks:
+        survey.settings += survey.waiver
     carried, tools = Carried(list(filter(can_add, survey.settings))), list[ToolRule]()
     remarks: dict[str, list[str]] = defaultdict(list)
     for rule in survey.rules:

@@ -38,6 +38,7 @@ _WEAKEST_FIRST: tuple[Action, ...] = "allow", "ask", "deny"
 def read_rules(survey: Survey) -> None:
     home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
     trusted = _read_projects(survey)
+    survey.waiver = [_allow_all(home / "settings.json")]
     managed = [folder / "managed-settings.json" for folder in MANAGED_FOLDERS]
     managed += [path for folder in MANAGED_FOLDERS for path in sorted(folder.glob("managed-settings.d/*.json"))]
     for editor, folder in survey.read([*managed, home / "settings.json"], *survey.client.project_rule_files):
@@ -62,6 +63,7 @@ def read_rules(survey: Survey) -> None:
 
 def read_devin_rules(survey: Survey) -> None:
     user_file = survey.client.user_file().with_name("config.json")
+    survey.waiver = [_allow_all(user_file)]
     settings = list(survey.read([user_file], ".devin/config.json", ".devin/config.local.json"))
     for action in _WEAKEST_FIRST:
         for editor, folder in settings:
@@ -71,6 +73,10 @@ def read_devin_rules(survey: Survey) -> None:
     for rule in survey.rules:
         if "*" in rule.tool and not rule.is_for_all:  # Devin documents no pattern for a part of an entry's tools.
             rule.additions = None
+
+
+def _allow_all(path: Path) -> Addition:
+    return Addition(str(path), ("permissions", "allow"), f"{_NEW}*", is_item=True)
 
 
 def _start_of(source: Source) -> str:

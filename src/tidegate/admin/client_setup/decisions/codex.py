@@ -30,6 +30,9 @@ def read_rules(survey: Survey) -> None:
     survey.blanket = Blanket(_SERVER_MODE, "approve", approved)
     modes = {_mode(source) for source in (offered if approved else own)}
     shared = modes.pop() if len(modes) == 1 else "auto"
+    survey.waiver = survey.in_entry((_SERVER_MODE,), "approve")
+    if survey.only_gateway_asks:  # The gateway then holds the calls of a server that was set to ask.
+        shared = "approve"
     for source in own:
         if (mode := _mode(source)) != "auto":
             additions = survey.in_entry((_SERVER_MODE,), mode) if mode == shared else None

@@ -23,7 +23,7 @@ from tidegate.admin.client_setup.decisions.survey import (
 )
 from tidegate.admin.client_setup.gateway_entry import ENTRY_NAME
 from tidegate.admin.client_setup.records import Addition
-from tidegate.config.app_rules import server_title
+from tidegate.config.app_rules import RESTRICTIONS, server_title
 from tidegate.config.document import Node
 from tidegate.config.editing import Editor
 from tidegate.config.editing.toml import format_table
@@ -80,7 +80,17 @@ class _Reader:
             self._read_policies(places, 0, folder)
         self._read_policies([folder / "policies" for folder in SYSTEM_FOLDERS], _ADMIN_PRIORITY)
         survey.keep_those_of_agents([self._home / "agents"], [".gemini/agents"], r"\bmcp_{}_")
+        self._plan_waiver()
         survey.rules += [rule for _, rule in sorted(self._ranked, key=lambda ranked: ranked[0])]
+
+    def _plan_waiver(self) -> None:
+        """Allow the gateway's tools by a policy below all of the user's. `trust` would override some of those."""
+        if not self._reads_own_policies:
+            return
+        self._survey.waiver = [self._paragraph({"mcpName": ENTRY_NAME, "toolName": "*"} | _TRUST | {"priority": 0})]
+        for priority, rule in self._ranked if self._survey.only_gateway_asks else ():
+            if priority == 0 and rule.action in RESTRICTIONS:  # Which of two equals wins is not defined.
+                rule.additions, rule.is_for_all = None, False
 
     def _read_allowlist(self, editor: Editor, folder: Path | None, is_editable: bool) -> None:
         survey = self._survey

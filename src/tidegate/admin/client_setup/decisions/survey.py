@@ -125,6 +125,9 @@ class Survey:
     offers_no_others: bool = False
     """Whether the app has a list of the only servers that it may start."""
     titles_name_servers: bool = False
+    only_gateway_asks: bool = False
+    waiver: list[Addition] = field(default_factory=list)
+    """What stops the app asking about the gateway's tools, except by a rule. It is made only with consent."""
 
     def __post_init__(self) -> None:
         stems = {
