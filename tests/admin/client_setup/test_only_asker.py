@@ -35,7 +35,7 @@ def applied_by_gateway(config):
 )
 def test_only_the_flag_gives_consent_and_it_can_be_taken_back(connect, home, config, client, file, waiver):  # noqa: F811
     codex(home, db=DB) if client == "codex" else give(client, db=DB)
-    put(home / CURSOR, {"mcpAllowlist": []})
+    put(home / CURSOR, {"mcpAllowlist": ["other:get"]})
     assert FLAG in connect(client)
     assert waiver not in text_of(home / file)
     for flags, is_waived in ([FLAG], True), (["--app-asks-too"], False), ([FLAG], True), ([], True):

@@ -30,8 +30,8 @@ def read_rules(survey: Survey) -> None:
     settings = list(survey.read(user_wide, *survey.client.project_rule_files))
     for keys, action, before, after in _LISTS:
         for editor, folder in settings:
-            # Only into a list that exists: a new one would replace what the user has allowed in the editor itself.
-            if action == "allow" and not folder and find(editor, *keys):
+            # Only into a list that is in use: a new one would replace what the user has allowed in the editor itself.
+            if action == "allow" and not folder and strings(find(editor, *keys)):
                 survey.waiver.append(Addition(str(editor.path), keys, f"{before}{ENTRY_NAME}:*{after}", True))
             for item in (one for one in strings(find(editor, *keys)) if one.raw_text.startswith(before)):
                 server, _, tools = item.raw_text.removeprefix(before).removesuffix(after).partition(":")
