@@ -198,9 +198,11 @@ class Pipeline:
         """Return the capabilities and instructions of the caller's endpoint."""
         return self.snapshot.merged_catalog.describe(caller, conversation)
 
-    async def subscribe(self, caller: Caller, uri: object, notify: Notify) -> Callable[[], None]:
+    async def subscribe(
+        self, caller: Caller, uri: object, notify: Notify, conversation: Conversation | None = None
+    ) -> Callable[[], None]:
         """Subscribe to a resource's updates, as a call like any other. Returns the function that unsubscribes."""
-        ctx = CallContext(Call(caller, SUBSCRIBE, {"uri": uri}, notify))
+        ctx = CallContext(Call(caller, SUBSCRIBE, {"uri": uri}, notify, conversation=conversation))
         await self.execute(ctx)
         return ctx.unsubscribe
 

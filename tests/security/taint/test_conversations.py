@@ -29,7 +29,7 @@ def guarded(shared_harness):
     wiki.tool("ask")(lambda request: put(request, form()))
     wiki.tool("chatty")(lambda request: request.notify("notifications/message", level="info", data="Hi") or "")
     Tasks(wiki).tool("job", required=True)(lambda task: task.ask(form()) and AWS_KEY)
-    wiki.capabilities["logging"] = {}
+    wiki.capabilities |= {"logging": {}, "resources": {"subscribe": True}}
     wiki.lists |= {"resources": [{"uri": "wiki://home", "name": "home"}], "prompts": [{"name": "brief"}]}
     wiki.on("logging/setLevel")(lambda request: {})
     wiki.on("resources/read")(lambda request: {"contents": [{"uri": "wiki://home", "text": "Hi"}]})
@@ -91,6 +91,12 @@ def test_text_outside_conversations_taints_them_all_until_it_is_cleared(guarded)
 def test_each_kind_of_request_taints_its_own_conversation(guarded, revision, method, params):
     host = guarded.agent(revision=revision)
     host.result(method, **params, **named("a"))
+    assert tainted(host, "a", "b") == ["a"]
+
+
+def test_a_refused_subscription_taints_no_other_conversation(guarded):
+    host = guarded.agent(revision=LEGACY)
+    host.error("resources/subscribe", uri="tidegate://wiki/wiki://home", **named("a"))
     assert tainted(host, "a", "b") == ["a"]
 
 

@@ -202,7 +202,7 @@ class ReplicatedSession(Session):
             for replica in await self._rpc.request_all(SESSION_TOPIC, self._replica_message("find stream")):
                 with suppress(ReplicaUnreachable):
                     return await self._forward(replica, "resources/subscribe", params, notify)
-        unsubscribe = await self._pipeline.subscribe(self.caller, uri := params.get("uri"), self._send_on_local_stream)
+        uri, unsubscribe = params.get("uri"), await self._call_subscribe(params, self._send_on_local_stream)
         try:
             on_stored = partial(self._add_subscription, params["uri"], unsubscribe)
             await self._update_state(partial(_add_uri, uri), on_stored)

@@ -187,8 +187,9 @@ class Session:
         meta = (message.get("params") or {}).get("_meta") or {}
         conversation = self._pipeline.conversation_in(meta, self.caller) if meta else None
         method, params = message["method"], sanitize_params(message)
-        if conversation and self._tasks and method in tasks.METHODS:  # These reach no server, but may go to a replica.
-            params["_meta"] = {CONVERSATION_KEY: {"id": conversation.id}}
+        if conversation and (method == "resources/subscribe" or (self._tasks and method in tasks.METHODS)):
+            # The session answers these itself, perhaps at another replica. Their params reach no server.
+            params["_meta"] = {CONVERSATION_KEY: conversation.to_json()}
         if method != "tools/call" and (answer := await self._handle_session_method(method, params, notify)) is not None:
             return answer
         for field in _STATELESS_ONLY_PARAMS:
@@ -226,13 +227,17 @@ class Session:
         if method == "logging/setLevel":
             self._log_level = levels.checked_level(params.get("level"))
         elif method == "resources/subscribe":
-            unsubscribe = await self._pipeline.subscribe(self.caller, params.get("uri"), self._send_on_stream)
+            unsubscribe = await self._call_subscribe(params, self._send_on_stream)
             self._add_subscription(params["uri"], unsubscribe)
         elif method == "resources/unsubscribe":
             self._unsubscribe(str(params.get("uri")))
         elif method != "ping":
             return None
         return {}
+
+    async def _call_subscribe(self, params: Object, notify: Notify) -> Callable[[], None]:
+        conversation = self._pipeline.conversation_in(params.get("_meta", {}), self.caller)
+        return await self._pipeline.subscribe(self.caller, params.get("uri"), notify, conversation)
 
     def _add_subscription(self, uri: str, unsubscribe: Callable[[], None]) -> None:
         self._unsubscribe(uri)

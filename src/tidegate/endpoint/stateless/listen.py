@@ -63,7 +63,9 @@ class ListenStream:
 
     async def _subscribe(self, uri: str, add_cleanup: Callable[[Callable[[], None]], object]) -> str | None:
         with suppress(RpcError):
-            add_cleanup(await self._state.pipeline.subscribe(self._call.caller, uri, self._send))
+            add_cleanup(
+                await self._state.pipeline.subscribe(self._call.caller, uri, self._send, self._call.conversation)
+            )
             return uri
         return None
 
