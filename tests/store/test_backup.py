@@ -45,6 +45,17 @@ def tables_in(backup):
     return {name: sorted(rows, key=str) for name, rows in tables.items()}
 
 
+def without_what_came_later(values):
+    """Leaves out the tables and the column that revision 0004 lacks. They are all empty."""
+    table = None
+    for value in values:
+        table = value["table"] if type(value) is dict else table
+        if table == "taints":
+            yield value | {"columns": value["columns"][:-1]} if type(value) is dict else value[:-1]
+        elif table not in ("outbox", "conversations", "forgotten_conversations"):
+            yield value
+
+
 def empty(guarded, folder, kind):
     database = fresh_database().url if kind == "postgres" else None
     settings = guarded.gateway.settings | {"database": database}
@@ -89,7 +100,7 @@ def test_a_restore_is_all_or_nothing_and_takes_an_earlier_versions_backup(guarde
     gateway = empty(guarded, tmp_path, kind)
     first, opening, *rest = lines_of(guarded.backup)
     earlier = json.dumps(json.loads(opening) | {"revision": "0004"})
-    rest = [line for line in rest if not line.startswith('{"table": "outbox"')]  # It is empty, and came later.
+    rest = map(json.dumps, without_what_came_later(map(json.loads, rest)))
     packed = gzip.compress("\n".join([first, earlier, *rest]).encode())
     (file := tmp_path / "backup").write_bytes(packed[:-4])
     assert "nothing was restored" in gateway.cli("db", "restore", file).stderr
