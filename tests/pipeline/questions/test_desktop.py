@@ -3,8 +3,9 @@
 import json
 import os
 import re
-import socket
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
@@ -15,7 +16,6 @@ from tests.support.desktop import Desktop, press
 from tests.support.gateway import eventually
 from tests.support.wire import ERAS, text_of, verdict_of
 from tidegate.core.platform import desktop as platform_desktop
-from tidegate.core.platform.sockets import is_own_users_connection
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The stand-ins are for a Linux desktop's programs.")
 
@@ -156,15 +156,17 @@ def test_a_shutdown_ends_the_wait_with_the_holds_text(tmp_path, desktop):
         assert_says_how_to_go_on(window.result(request_id))
 
 
-def test_a_connection_is_told_by_the_user_who_made_it(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()) as peer:
-        ports = peer.getsockname()[1], listener.getsockname()[1]
-        assert is_own_users_connection(*ports)
-        if os.getuid() == 0:
-            os.fchown(peer.fileno(), 4242, 4242)
-        else:
-            monkeypatch.setattr(os, "getuid", lambda: 4242)
-        assert not is_own_users_connection(*ports)
+@pytest.mark.skipif(os.getuid() != 0, reason="Only root can give a socket to another user.")
+def test_another_user_of_the_machine_cannot_use_the_link_or_spend_it(setup, desktop):
+    with gemini(setup, desktop) as window:
+        request_id, link = start_waiting(window, fresh()), desktop.page()
+        with closing(HTTPConnection("127.0.0.1", setup.gateway.port)) as other:
+            other.connect()
+            os.fchown(other.sock.fileno(), 4242, 4242)
+            other.request("GET", link.removeprefix(setup.gateway.url("")))
+            assert other.getresponse().status == 403
+        press(link, " once")
+        assert text_of(window.result(request_id)) == "edited"
 
 
 @pytest.mark.parametrize(
