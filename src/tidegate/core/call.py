@@ -150,3 +150,5 @@ class Call(Struct):
     """What the gateway must tell the model beside the server's result."""
     conversation: Conversation | None = None
     """The conversation that it names, if its caller is a host."""
+    batch_id: str | None = None
+    """The id of the `call_tools` call that it is part of."""

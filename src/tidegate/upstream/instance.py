@@ -14,6 +14,7 @@ from tidegate.config.servers import ServerConfig
 from tidegate.core import clock
 from tidegate.core.call import ClientTraits
 from tidegate.core.labels import Effect
+from tidegate.core.principal import Principal
 from tidegate.core.tasks import TaskSet
 from tidegate.core.wire import capabilities, jsonrpc, questions
 from tidegate.core.wire.codec import Object
@@ -31,7 +32,7 @@ from tidegate.upstream.lists.resource_cache import ResourceCache
 from tidegate.upstream.lists.subscriptions import InstanceSubscriptions, Subscriber
 from tidegate.upstream.notification_hub import ClientStream
 from tidegate.upstream.questions.attribution import RequestAttributor
-from tidegate.upstream.questions.principal_lock import PrincipalLock
+from tidegate.upstream.questions.group_lock import GroupLock
 from tidegate.upstream.questions.suspended_calls import ResumableCall
 from tidegate.upstream.session_state import StateHolders
 
@@ -75,7 +76,7 @@ class Instance:
         self.is_pristine = True
         """Whether it has yet to take a call, so that its lists are what any new instance would show."""
         self.holders = StateHolders(self.config.name)
-        self.principal_lock = PrincipalLock()
+        self.principal_lock: GroupLock[Principal] = GroupLock()
         self.resource_cache = ResourceCache()
         self.attributor = RequestAttributor(partial(self.client_streams, self), self.output)
         self._idle = asyncio.Event()
@@ -165,6 +166,8 @@ class Instance:
             is_modern = connection.revision == MODERN
             if not is_modern and isinstance(pending, ResumableCall):
                 await self._supply_roots(connection, pending)
+                if self.attributor.needs_turn(pending, is_stdio=self.connector.owns_process):
+                    await self.attributor.turns.take(pending)
             if session and self._keeps_state and session.states.get(self.holders.key) is not connection:
                 acts = pending.call.method == "tools/call" and not (item and item.labels.effect is Effect.READ)
                 await self.holders.admit(session, connection, pending.call, acts=acts)
@@ -192,12 +195,13 @@ class Instance:
             raise
         finally:
             running_calls.pop(pending, None)
+            self.attributor.turns.release(pending)
             self._release()
         self.supervisor.failures = 0
         if not self.attributor.is_private:
             self.attributor.finished_at[pending.call.caller.principal] = self.used_at
-            if not is_modern:
-                self.attributor.record_completed(pending)
+        if not is_modern:
+            self.attributor.record_completed(pending)
         return result
 
     async def has_asked_for_roots(self) -> bool:

@@ -138,6 +138,10 @@ def test_a_held_call_carries_on_once_it_is_approved_on_its_page(guarded):
 
     result = call_answering(agent, "call_tools", approve, batch("desk__inbox", "desk__edit"))["result"]
     assert [one["isError"] for one in result["structuredContent"]["results"]] == [False, False]
+    outer, *inner = (one for one in guarded.gateway.audit("--user", agent.user) if one["event"] == "call")
+    assert {one["tool"]: one["detail"].get("batch") for one in inner if one["tool"] != "call_tools"} == dict.fromkeys(
+        ("desk__inbox", "desk__edit"), outer["call_id"]
+    )
 
 
 def test_a_call_that_came_back_from_its_page_is_withheld_if_blocked(guarded):

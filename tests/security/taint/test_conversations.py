@@ -16,7 +16,7 @@ from tests.support.questions import FORMS, accept, call_answering, form, put
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of, verdict_of
 
 KEY = "tidegate/conversation"
-USERS = 60
+USERS = 70
 STRANGER = {"to": "eve@stranger.example"}
 each_era = pytest.mark.parametrize("revision", ERAS)
 
@@ -34,8 +34,8 @@ def guarded(shared_harness):
     wiki.on("logging/setLevel")(lambda request: {})
     wiki.on("resources/read")(lambda request: {"contents": [{"uri": "wiki://home", "text": "Hi"}]})
     wiki.on("prompts/get")(lambda request: {"messages": []})
-    hosts = [*(f"client:editor-{number}" for number in range(USERS)), "user:owner", "user:u58"]
-    return GuardedGateway(shared_harness, USERS).start(guard={"hosts": hosts, "always_tainted": ["user:u58"]})
+    hosts = [*(f"client:editor-{number}" for number in range(USERS)), "user:owner", "user:u68"]
+    return GuardedGateway(shared_harness, USERS).start(guard={"hosts": hosts, "always_tainted": ["user:u68"]})
 
 
 def named(conversation, *typed):
@@ -131,19 +131,63 @@ def test_a_later_round_cannot_change_its_conversation(guarded):
     assert tainted(host, "a", "b") == ["a"]
 
 
-def test_a_question_that_may_be_another_conversations_taints_as_that_one_would(guarded):
+@each_era
+def test_conversations_that_ask_at_once_each_get_their_own_questions(guarded, revision):
+    user = guarded.agent().user
+
+    def interview(request):
+        name = request.arguments["name"]
+        return " ".join(json.loads(put(request, form(name)))["content"]["name"] for _ in range(2))
+
+    def answering(name):
+        host, heard = guarded.agent(user=user, revision=revision, capabilities=FORMS), []
+
+        def answer(question):
+            heard.append(question["params"]["message"])
+            everyone_is_asked.wait(30)
+            return accept(name=name)
+
+        result = call_answering(host, "wiki__act", answer, {"name": name}, **named(name))["result"]
+        return [*heard, *text_of(result).split()]
+
+    guarded.harness["wiki"].act, everyone_is_asked = interview, threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answering, "abcd")) == [[name] * 4 for name in "abcd"]
+
+
+def test_a_question_waits_until_no_other_conversations_call_could_have_asked_it(guarded):
     wiki, host = guarded.harness["wiki"], guarded.agent(capabilities=FORMS)
+    has_begun, may_ask = threading.Event(), threading.Event()
+    wiki.act, wiki.on_wait = lambda request: "", lambda: None
+    for tool in ("act", "wait"):  # Neither is known to ask, so they do not take turns.
+        host.call(f"wiki__{tool}", **named("first"))
+    wiki.act = lambda request: has_begun.set() or (may_ask.wait(30) and put(request, form("For a?")))
+    wiki.on_wait = lambda: may_ask.set() or threading.Event().wait(0.3)
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(guarded.agent(user=host.user, capabilities=FORMS).call, "wiki__act", **named("a"))
+        assert has_begun.wait(30)
+        assert host.call("wiki__wait", **named("b"))["resultType"] == "complete"
+        assert "For a?" in str(asking.result()["inputRequests"])
+    assert tainted(host, "a", "b") == ["b"]
+
+
+def test_a_log_message_that_may_be_another_conversations_is_dropped(guarded):
+    wiki, host = guarded.harness["wiki"], guarded.agent(revision=LEGACY)
     has_begun, may_end = threading.Event(), threading.Event()
     wiki.on_wait = lambda: has_begun.set() or may_end.wait(30)
-    wiki.act = lambda request: put(request, form())
-    assert "Ann" in str(call_answering(host, "wiki__act", lambda question: accept(name="Ann"), **named("c")))
+    host.result("logging/setLevel", level="info")
+
+    def logs_heard():
+        call_answering(host, "wiki__chatty", None, **named("b"))
+        return len(host.heard)
+
     with ThreadPoolExecutor() as pool:
-        slow = pool.submit(guarded.agent(user=host.user, capabilities=FORMS).call, "wiki__wait", **named("a"))
+        slow = pool.submit(guarded.agent(user=host.user, revision=LEGACY).call, "wiki__wait", **named("a"))
         assert has_begun.wait(30)
-        assert host.call("wiki__act", **named("b"))["resultType"] == "input_required"
+        beside_another = logs_heard()
         may_end.set()
         slow.result()
-    assert tainted(host, "a", "b", "c") == ["a", "b"]
+    assert (beside_another, logs_heard()) == (0, 1)
 
 
 def test_a_conversation_that_looks_at_a_task_is_tainted_by_all_that_it_brings(guarded):
@@ -192,7 +236,7 @@ def test_nobody_else_sheds_taint_or_vouches(guarded, revision):
     connected = guarded.harness.new_client(
         revision, user=guarded.run("keys", "create", "owner", "--name", "codex").strip()
     )
-    for client in (not_listed, app, connected, guarded.agent(user="u58", revision=revision)):
+    for client in (not_listed, app, connected, guarded.agent(user="u68", revision=revision)):
         assert why_held(client, "new", "send", STRANGER, STRANGER.values()) == "untrusted_destination"
         assert text_of(client.call("desk__clock", _meta={KEY: ["malformed"]})) == "done"
     assert KEY not in json.dumps([request.params for request in guarded.server.received()])

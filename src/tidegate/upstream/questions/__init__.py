@@ -5,7 +5,7 @@ stays open, so such a call is suspended between rounds.
 
 Invariants:
 
-- A question goes only to the principal whose call caused it. If that cannot be told, it is refused.
+- A question goes only to the principal and conversation whose call caused it. If that cannot be told, it is refused.
 - A suspended call is resumed once for each token, and only by its own principal.
 - Resuming never sends the call to the server again.
 """

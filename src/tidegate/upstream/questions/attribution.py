@@ -1,7 +1,8 @@
 """Attributing a server's questions and log messages to the caller that they are for.
 
 Only a Streamable HTTP server says which call caused them. Otherwise they go to a running call, if all running calls are
-one principal's. Between calls they go to the session of the instance's owner, if it has just one.
+one principal's, and one conversation's. Between calls they go to the session of the instance's owner, if it has just
+one.
 """
 
 import asyncio
@@ -21,12 +22,14 @@ from tidegate.security.filters.message import Outbound
 from tidegate.security.filters.server_output import Recipient, ServerOutput
 from tidegate.upstream.client.connection import PendingCall
 from tidegate.upstream.notification_hub import ClientStream
+from tidegate.upstream.questions.conversation_turns import ConversationTurns, conversation_of
 from tidegate.upstream.questions.roots import DeferredRoots
 from tidegate.upstream.questions.suspended_calls import ResumableCall
 
 _SAME_BURST_SECONDS = 0.25
 _RECENT_USE_SECONDS = 60.0
 _MAX_LINKS = _MAX_TOOLS = 1000
+_NOBODY_TO_ASK = "No client can be told to be the one to ask."
 _LOG_METHOD = "notifications/message"
 _ELICITATION_COMPLETE = "notifications/elicitation/complete"
 
@@ -44,6 +47,7 @@ class RequestAttributor:
         self.finished_at: dict[Principal, float] = {}
         """When each principal's last call on a shared instance ended."""
         self.roots = DeferredRoots()
+        self.turns = ConversationTurns(self.running_calls)
         self._streams = streams
         self._output = output
         self._url_elicitations: dict[str, PendingCall] = {}
@@ -58,12 +62,18 @@ class RequestAttributor:
 
     def is_ambiguous(self, pending: PendingCall) -> bool:
         """Whether this call might ask while a question could also come from another principal's abandoned call."""
-        tool = _tool_name(pending)
-        is_quiet = tool in self._completed_tools and tool not in self._asking_tools
-        return not is_quiet and self._has_other_abandoned_call(pending.call.caller.principal)
+        return not self._is_quiet(pending) and self._has_other_abandoned_call(pending.call.caller.principal)
+
+    def needs_turn(self, pending: PendingCall, *, is_stdio: bool) -> bool:
+        """Whether this call might ask without being named. Roots do not count, as every conversation has the same."""
+        if self._is_quiet(pending) or not (is_stdio or self._asking_tools):
+            return False
+        declared = capabilities.parsed(pending.call.caller.traits.capabilities)
+        return "elicitation" in declared or "sampling" in declared
 
     def record_abandoned(self, pending: PendingCall, seconds: float) -> None:
         """Note that a call was given up. It may run on for `seconds`, and ask during another principal's call."""
+        self.turns.abandoned.add(pending)
         if not self.is_private:
             self._abandoned_until[pending.call.caller.principal] = clock.monotonic() + seconds
 
@@ -79,15 +89,15 @@ class RequestAttributor:
         if is_for_roots and self.roots.fixed is not None:
             return self.roots.defer(None)
         known = pending or self._call_for_task(task_id)
-        pending = known or self._guess_call()
+        candidates = [] if known else self._possible_askers()
+        if not is_for_roots and any(map(conversation_of, candidates)):
+            return asyncio.ensure_future(self._ask_in_its_conversation(candidates, question))
+        pending = known or self._guess_call(candidates)
         if isinstance(pending, ResumableCall):
-            if questions.is_link(question):
-                self.record_url_elicitation(pending, question["params"])
-            answer = pending.questions.ask(question)
+            answer = self._ask(pending, question)
             if is_for_roots and self.may_keep_roots:
                 return self.roots.defer(answer)
             if not known and len(self.running_calls) > 1:
-                self._add_labels_of_other_conversations(pending.call)
                 return asyncio.ensure_future(self._reroute_if_cancelled(answer, question))
             return answer
         if self.is_private or (is_for_roots and self.may_keep_roots):
@@ -97,7 +107,7 @@ class RequestAttributor:
                 return self.roots.defer(asyncio.ensure_future(ask(question)) if ask else None)
             if ask:
                 return asyncio.ensure_future(ask(question))
-        raise RpcError(jsonrpc.INTERNAL_ERROR, "No client can be told to be the one to ask.")
+        raise RpcError(jsonrpc.INTERNAL_ERROR, _NOBODY_TO_ASK)
 
     def route_notification(self, method: str, params: Object, pending: PendingCall | None) -> None:
         """Relay a log message, a task's progress or the completion of a link. Anything else is dropped."""
@@ -113,6 +123,26 @@ class RequestAttributor:
             if origin := self._url_elicitations.pop(elicitation_id, None):
                 # Once a session's call is over, this goes to that session's own stream.
                 origin.relay(Outbound.UPDATE, {"elicitationId": elicitation_id}, partial(origin.notify, method))
+
+    def _ask(self, pending: ResumableCall, question: Object) -> asyncio.Future[Object]:
+        if questions.is_link(question):
+            self.record_url_elicitation(pending, question["params"])
+        return pending.questions.ask(question)
+
+    async def _ask_in_its_conversation(self, candidates: list[PendingCall], question: Object) -> Object:
+        """Ask one of a host's calls. If that one ends first, only another of the same conversation is asked."""
+        candidates = await self.turns.narrow([call for call in candidates if not call.task_id] or candidates)
+        while isinstance(pending := self._guess_call(candidates), ResumableCall):
+            self._add_labels_of_other_conversations(pending.call)
+            answer = self._ask(pending, question)
+            try:
+                await self.turns.wait_for_answer(pending, answer)
+            finally:
+                answer.cancel()
+            if not answer.cancelled():
+                return answer.result()
+            candidates = [call for call in candidates if call is not pending and call in self.running_calls]
+        raise RpcError(jsonrpc.INTERNAL_ERROR, _NOBODY_TO_ASK)
 
     async def _reroute_if_cancelled(self, answer: asyncio.Future[Object], question: Object) -> Object:
         """Wait for the answer. If the guessed call ends first, the guess was wrong, and another call is asked."""
@@ -132,6 +162,8 @@ class RequestAttributor:
         candidates = [pending] if pending else self._if_single_principal(list(self.running_calls))
         if candidates and not pending and self._was_used_by_another(candidates[0]):
             return  # It may be a late message from the other principal's call.
+        if len(set(map(conversation_of, candidates))) > 1:
+            return  # One user's conversation must not get another's message.
         if candidates:
             interested = (other for other in reversed(candidates) if levels.admits(other.call.log_level, level))
             if target := next(interested, None):
@@ -149,6 +181,10 @@ class RequestAttributor:
         if call:
             recipient = recipient._replace(call_id=call.id, conversation=call.conversation)
         self._output.notify(Outbound.LOG, params, recipient, partial(notify, _LOG_METHOD))
+
+    def _is_quiet(self, pending: PendingCall) -> bool:
+        tool = _tool_name(pending)
+        return tool in self._completed_tools and tool not in self._asking_tools
 
     def _has_other_abandoned_call(self, principal: Principal) -> bool:
         now = clock.monotonic()
@@ -169,17 +205,18 @@ class RequestAttributor:
         self.finished_at = {who: at for who, at in self.finished_at.items() if at > cutoff}
         return any(who != pending.call.caller.principal for who in self.finished_at)
 
-    def _guess_call(self) -> PendingCall | None:
-        """Guess which running call is asking. This guesses only among the calls of one principal."""
-        resumable: list[PendingCall] = [call for call in self.running_calls if isinstance(call, ResumableCall)]
-        candidates = self._if_single_principal(resumable)
+    def _possible_askers(self) -> list[PendingCall]:
+        """Return the running calls that can take a question, if they are all one principal's."""
+        return self._if_single_principal([call for call in self.running_calls if isinstance(call, ResumableCall)])
+
+    def _guess_call(self, candidates: list[PendingCall]) -> PendingCall | None:
         if len(candidates) == 1 and len(self._asking_tools) < _MAX_TOOLS:
             self._asking_tools.add(_tool_name(candidates[0]))
         now = asyncio.get_running_loop().time()
         return min(candidates, key=partial(self._guess_rank, now), default=None)
 
     def _add_labels_of_other_conversations(self, guessed: Call) -> None:
-        """The question may be another conversation's, and so carry whatever that conversation's call reads."""
+        """A call that already waits for an answer may have asked again, so the question may carry what that reads."""
         own = guessed.conversation and guessed.conversation.id
         for other in (pending.call for pending in self.running_calls):
             if guessed.read_labels and other.read_labels and (other.conversation and other.conversation.id) != own:

@@ -88,9 +88,9 @@ class CallTools(BuiltinTool):
         async with asyncio.TaskGroup() as group:
             for index, request in enumerate(requests):
                 notify, checked = partial(progress.on_notification, index), asyncio.Event()
-                ctx = CallContext(Call(caller, "tools/call", {}, notify, None, outer.log_level))
-                ctx.call.conversation = outer.conversation
-                ctx.audit_fields["batch"] = outer.id
+                call = Call(caller, "tools/call", {}, notify, None, outer.log_level)
+                call.conversation, call.batch_id = outer.conversation, outer.id
+                ctx = CallContext(call)
                 ctx.starts_after, ctx.on_admitted, previous = previous, checked.set, checked
                 running.append(group.create_task(self._run_one(ctx, request, batch, turn)))
                 running[-1].add_done_callback(partial(progress.on_done, index))

@@ -1,35 +1,36 @@
-"""A lock that admits one principal at a time to a shared process, whose questions do not say whom they are for."""
+"""A lock that admits one principal or conversation at a time to a process, whose questions name no call."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
-
-from tidegate.core.principal import Principal
+from typing import Generic, TypeVar
 
 _CHECK_INTERVAL = 2.0
 
+Group = TypeVar("Group")
 
-class PrincipalLock:
-    """A fair lock that any number of one principal's calls can hold together."""
+
+class GroupLock(Generic[Group]):
+    """A fair lock that any number of one group's calls can hold together."""
 
     def __init__(self) -> None:
-        self._holder: Principal | None = None
+        self._holder: Group | None = None
         self._hold_count = 0
-        self._waiters: deque[tuple[Principal, asyncio.Future[None]]] = deque()
+        self._waiters: deque[tuple[Group, asyncio.Future[None]]] = deque()
 
-    async def acquire(self, principal: Principal, should_give_up: Callable[[], bool]) -> bool:
+    async def acquire(self, group: Group, should_give_up: Callable[[], bool]) -> bool:
         """Wait for the lock, and return whether it was acquired. `should_give_up` is asked every two seconds."""
         waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiters.append((principal, waiter))
+        self._waiters.append((group, waiter))
         self._wake_waiters()
         try:
             while not waiter.done():
                 await asyncio.wait([waiter], timeout=_CHECK_INTERVAL)
                 if not waiter.done() and should_give_up():
-                    self._cancel_waiter(principal, waiter)
+                    self._cancel_waiter(group, waiter)
                     return False
         except asyncio.CancelledError:
-            self._cancel_waiter(principal, waiter)
+            self._cancel_waiter(group, waiter)
             raise
         return True
 
@@ -37,11 +38,11 @@ class PrincipalLock:
         self._hold_count -= 1
         self._wake_waiters()
 
-    def _cancel_waiter(self, principal: Principal, waiter: asyncio.Future[None]) -> None:
+    def _cancel_waiter(self, group: Group, waiter: asyncio.Future[None]) -> None:
         if waiter.done():
             self._hold_count -= 1
         else:
-            self._waiters.remove((principal, waiter))
+            self._waiters.remove((group, waiter))
         self._wake_waiters()
 
     def _wake_waiters(self) -> None:
