@@ -289,7 +289,7 @@ def test_a_colleague_gets_their_own_way_in_and_is_told_who_can_approve(person, o
     page, gateway = other_page, person.gateway
     (person.project / "a.py").write_text("what is on the disk")
     page.goto(url := person.hold(*person.write("a.py")))
-    assert page.inner_text("pre") == f"tidegate console --user {person.user}"
+    assert page.inner_text("pre") == "tidegate console --user NAME" and person.user not in page.inner_text("main")
     page.goto(link := link_for(gateway, person.user))
     assert page.url == url and page.locator("main button").all_inner_texts() == ["Deny"]
     assert f"Send this link to the group security or whoever runs the gateway: {url}" in page.inner_text("#approvers")
@@ -298,7 +298,7 @@ def test_a_colleague_gets_their_own_way_in_and_is_told_who_can_approve(person, o
     page.context.clear_cookies()
     page.click("[value=deny]")
     page.click("text=Go on to the held call")
-    expect(page.locator("pre")).to_contain_text(person.user)
+    expect(page.locator("pre")).to_contain_text("--user NAME")
     page.goto(link)
     assert f"tidegate login --user {person.user}" in page.inner_text("main")
     assert page.get_attribute("main a", "href") == url

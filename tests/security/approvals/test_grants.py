@@ -11,6 +11,7 @@ from tests.support.gateway import Gateway, command
 from tests.support.guarded_gateway import AWS_KEY, GuardedGateway, key_of
 from tests.support.peers import npm_server, python_server
 from tests.support.wire import WireClient, text_of, verdict_of
+from tidegate.admin.client_setup.records import SetupStore
 
 USERS = 30
 
@@ -114,6 +115,36 @@ def test_a_project_covers_ordinary_files_and_none_that_run_code(person, project,
     ):
         assert "can run code" in person.near_miss("files__write_file", path=str(project / name), content="")
     assert person.offer("files__write_file", path=str(project / ".envrc"), content="") is None
+
+
+@pytest.mark.parametrize(
+    "name", [".cspell.json", ".changeset/a.md", ".github/SECURITY.md", "src/.well-known/security.txt"]
+)
+def test_a_project_covers_hidden_files_that_are_only_data_or_prose(person, project, allowed, name):
+    (project / name).parent.mkdir(exist_ok=True)
+    assert writes(person, project / name)
+
+
+def test_a_project_covers_no_hook_or_agents_file_that_is_kept_under_an_ordinary_name(person, project, allowed):
+    for name in ("githooks", "scripts", "agent", ".changeset", ".git/hooks"):
+        (project / name).mkdir(exist_ok=True)
+    links = {".git/hooks/pre-commit": "../../scripts/check.sh", "CLAUDE.md": "RULES.md", ".claude": "agent"}
+    for link, target in links.items():
+        (project / link).symlink_to(target)
+    for name in ("githooks/post-checkout", "scripts/check.sh", "RULES.md", "agent/a.json", ".changeset/AGENTS.md"):
+        assert "can run code" in person.near_miss("files__write_file", path=str(project / name), content="")
+    assert not person.runs("files__move_file", source=str(project / "src"), destination=str(project / "scripts"))
+    assert writes(person, project / "scripts/build.sh")
+
+
+def test_an_approval_is_void_once_its_path_leads_to_another_file(person, project, code):
+    (outside := code / f"{project.name}-other.txt").write_text("kept")
+    person.cli("approvals", "approve", person.hold("files__write_file", path=str(project / "a"), content="text"))
+    (project / "a").symlink_to(outside)
+    again = person.hold("files__write_file", path=str(project / "a"), content="text")
+    assert outside.read_text() == "kept" and str(outside) in person.gateway.cli("approvals", "show", again).stdout
+    person.cli("approvals", "approve", again)
+    assert writes(person, project / "a") and outside.read_text() == "text"
 
 
 def test_the_list_of_allowances_names_a_projects_app(person, project, allowed):
@@ -232,3 +263,22 @@ def test_a_mail_offers_its_recipient_for_an_hour(own_harness):
     assert not person.runs("desk__send", **with_link)
     guarded.gateway.advance(3700)
     assert not person.runs("desk__send", to="bob@b.example", body="Again")
+
+
+def test_an_app_keeps_its_projects_when_it_is_connected_again(tmp_path):
+    (project := tmp_path / "app").joinpath(".git").mkdir(parents=True)
+    servers = {"notes": command(tracker_server.command(tmp_path / "calls.jsonl", "notes"), isolation="shared")}
+    env = {"HOME": str(tmp_path / "home"), "XDG_CONFIG_HOME": "", "XDG_DATA_HOME": "", "CODEX_HOME": ""}
+    edit = {"path": str(project / "a.md"), "text": "more"}
+    with Gateway(tmp_path, servers, env=env) as gateway:
+
+        def connect(app):
+            assert gateway.cli("connect", app, "--yes").returncode == 0
+            return WireClient(gateway, user=SetupStore(gateway.data).load_key(app))
+
+        with connect("codex") as agent:
+            Person(gateway, agent).allow("notes__append_to_file", **edit)
+        assert gateway.cli("disconnect", "codex", "--yes").returncode == 0
+        with connect("cursor") as other, connect("codex") as again:
+            assert Person(gateway, again).runs("notes__append_to_file", **edit)
+            assert not Person(gateway, other).runs("notes__append_to_file", **edit)

@@ -9,6 +9,7 @@ from tidegate.admin.client_setup.records import SetupRecord, SetupStore
 from tidegate.auth.identity.key_store import KeyRecord, key_digest, list_keys
 from tidegate.config.app_rules import AppRules
 from tidegate.core.principal import OWNER
+from tidegate.security.allowances.store import move_projects
 from tidegate.security.taint.store import TaintKey, inherit_taints
 from tidegate.store.database import Database
 from tidegate.store.tables import taints
@@ -22,11 +23,16 @@ async def find_active_key(database: Database, store: SetupStore, client: str) ->
 
 
 async def issue_client_key(admin: AdminContext, store: SetupStore, client: str) -> KeyRecord:
-    """Create and save a key. It inherits the taint of the client's earlier keys, whose conversations may continue."""
-    previous_ids = [key.id for key in await list_keys(admin.database) if key.name == client]
+    """Create and save a key. It inherits the projects and the taint of the client's earlier keys.
+
+    Their conversations may continue.
+    """
+    previous = [key for key in await list_keys(admin.database) if key.name == client]
+    previous_ids, revoked_ids = [key.id for key in previous], [key.id for key in previous if key.revoked_at]
     key, secret = await create_key(admin, OWNER, (), client)
     async with admin.database.write(is_urgent=True) as transaction:
         await inherit_taints(transaction, TaintKey.for_principal(key.principal), taints.c.client.in_(previous_ids))
+        await move_projects(transaction, OWNER, revoked_ids, key.id)
     setup = store.load_setup(client) or SetupRecord(moved=[])
     if setup.key_id:
         store.save_rules(setup.key_id, AppRules())

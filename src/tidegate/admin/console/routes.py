@@ -98,6 +98,7 @@ class Console:
             return await request.respond(205)
         async with self._runtime.database.read() as connection:
             approval = await find_approval(connection, request.path.removeprefix(f"{PAGE_PATH}/"))
-        expected_user = person_of(approval.taint_key.person) if approval else OWNER
-        await self._oauth.sign_in.require_user(request, request.path, expected_user)
+        # Anyone may have the link, so the page does not say whose call it is.
+        is_colleagues = approval and person_of(approval.taint_key.person) != OWNER
+        await self._oauth.sign_in.require_user(request, request.path, None if is_colleagues else OWNER)
         return None

@@ -53,7 +53,9 @@ class SignInFlow:
     def __post_init__(self) -> None:
         self._oidc = oidc.OidcProvider(self._issuers)
 
-    async def require_user(self, request: HttpRequest, path: str, expected_user: str = OWNER) -> SessionUser | None:
+    async def require_user(
+        self, request: HttpRequest, path: str, expected_user: str | None = OWNER
+    ) -> SessionUser | None:
         """Return the signed-in user, or send the browser to sign in and return None. It then comes back to `path`."""
         if session_user := await self._browser_sessions.current_user(request):
             self._browser_sessions.check_not_blocked(session_user)
@@ -63,8 +65,11 @@ class SignInFlow:
         await self.begin(request, f"{quote(path)}?{without_proof(request.query)}", expected_user)
         return None
 
-    async def begin(self, request: HttpRequest, next_path: str, expected_user: str = OWNER) -> None:
-        """Redirect to the identity provider. With none configured, show the command that makes a login link."""
+    async def begin(self, request: HttpRequest, next_path: str, expected_user: str | None = OWNER) -> None:
+        """Redirect to the identity provider. With none configured, show the command that makes a login link.
+
+        An `expected_user` of None stands for someone other than the owner, who is not to be named.
+        """
         public_url, config = self._runtime.public_url, self._runtime.config
         request_base = public_url.base_for_request(request)
         if request_base != public_url.base and is_loopback(urlsplit(request_base).hostname or ""):
@@ -80,7 +85,7 @@ class SignInFlow:
         else:
             is_console = next_path.startswith(_CONSOLE_PATH)
             values: Object = {"user": expected_user, "is_console": is_console, "is_for_call": is_for_call}
-            command = _link_command("console" if is_console else "login", expected_user)
+            command = _link_command("console" if is_console else "login", expected_user or "NAME")
             return await pages.render(request, "await_link", command=command, **values)
         flow_state |= {"then": next_path, "mark": self._browser_sessions.set_binding_cookie(request)}
         state = await self._one_time_tokens.issue(_STATE_TOKEN_KIND, flow_state, STATE_TTL_SECONDS)

@@ -1,7 +1,7 @@
 """Stores allowances, and keeps those in force in memory."""
 
 import secrets
-from collections.abc import Callable, Set
+from collections.abc import Callable, Container, Set
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, or_, select
@@ -77,6 +77,15 @@ async def grant(
     row = allowance._asdict() | {"terms": terms._asdict(), "version": await next_version(connection)}
     await connection.execute(allowances.insert().values(row))
     return allowance
+
+
+async def move_projects(connection: AsyncConnection, person: str, old_clients: Container[str], client: str) -> None:
+    """Give an app that has a new credential the projects that it was allowed under its old ones."""
+    for allowance in await select_allowances(connection, person):
+        if allowance.terms.client in old_clients:
+            terms, version = allowance.terms._replace(client=client)._asdict(), await next_version(connection)
+            update = allowances.update().where(allowances.c.id == allowance.id)
+            await connection.execute(update.values(terms=terms, version=version))
 
 
 async def revoke(connection: AsyncConnection, *where: ColumnElement[bool]) -> None:

@@ -159,14 +159,21 @@ class ApprovalStore:
         ttl: float,
         on_created: Callable[[AsyncConnection, Approval], Awaitable[None]],
     ) -> Approval:
-        """Spend the call's approval and return it. Failing that, return its pending or denied one, or create one."""
+        """Spend the call's approval and return it. Failing that, return its pending or denied one, or create one.
+
+        If a path in the call has come to lead to another file than the one that is shown, the call is held anew.
+        """
         async with self.database.write() as connection:
             now, unspent = clock.time(), approvals.c.state != ApprovalState.SPENT
             await connection.execute(approvals.delete().where(approvals.c.expires_at <= now))
             for known in await _select(connection, *_where_call(taint_key, fingerprint), unspent):
-                if known.state is not ApprovalState.APPROVED:
+                if known.state is not ApprovalState.DENIED and await self._shows_other_files(
+                    connection, known, request
+                ):
+                    await transition(connection, known.id, known.state, known.state, expires_at=now)
+                elif known.state is not ApprovalState.APPROVED:
                     return known
-                if spent := await _spend(connection, known):
+                elif spent := await _spend(connection, known):
                     return spent
             counting = select(func.count()).where(*_where_call(taint_key), *_where_unexpired(ApprovalState.PENDING))
             pending = await connection.scalar(counting) or 0
@@ -208,8 +215,8 @@ class ApprovalStore:
     async def load_request(self, approval: Approval) -> HeldRequest:
         """Read and decrypt the held call."""
         async with self.database.read() as connection:
-            sealed = await connection.scalar(select(approvals.c.sealed).where(approvals.c.id == approval.id))
-        if (request := self._unseal(sealed, approval.id)) is None:
+            request = await self._read_request(connection, approval)
+        if request is None:
             raise UserError("This call has expired, or was held under another secret.")
         return request
 
@@ -218,6 +225,14 @@ class ApprovalStore:
         pending = select(approvals).where(_where_person(person), *_where_unexpired(ApprovalState.PENDING))
         requests = ((row, self._unseal(row.sealed, row.id)) for row in await connection.execute(pending))
         return [(_from_row(row), request.offer) for row, request in requests if request and request.offer]
+
+    async def _shows_other_files(self, connection: AsyncConnection, known: Approval, request: HeldRequest) -> bool:
+        shown = await self._read_request(connection, known)
+        return bool(shown and any(request.files.get(path) != place for path, place in shown.files.items()))
+
+    async def _read_request(self, connection: AsyncConnection, approval: Approval) -> HeldRequest | None:
+        sealed = await connection.scalar(select(approvals.c.sealed).where(approvals.c.id == approval.id))
+        return self._unseal(sealed, approval.id)
 
     def _unseal(self, sealed: str | None, approval_id: str) -> HeldRequest | None:
         if (opened := self._sealer.unseal(sealed, approval_id.encode())) is None:
