@@ -3,9 +3,11 @@
 import itertools
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from tests.pipeline.questions.connected import AppWindow
 from tests.support import tracker_server
 from tests.support.gateway import Gateway, command
 from tests.support.guarded_gateway import AWS_KEY, GuardedGateway, key_of
@@ -282,3 +284,22 @@ def test_an_app_keeps_its_projects_when_it_is_connected_again(tmp_path):
         with connect("cursor") as other, connect("codex") as again:
             assert Person(gateway, again).runs("notes__append_to_file", **edit)
             assert not Person(gateway, other).runs("notes__append_to_file", **edit)
+
+
+def test_a_denied_write_stays_denied_in_the_apps_other_windows(tmp_path, monkeypatch):
+    (project := tmp_path / "app").joinpath(".git").mkdir(parents=True)
+    servers = {"files": command([*npm_server("filesystem"), project])}
+    env = {"HOME": str(tmp_path / "home"), "XDG_CONFIG_HOME": "", "XDG_DATA_HOME": "", "CODEX_HOME": ""}
+    denied, other = ({"path": str(project / name), "content": ""} for name in "ab")
+    with Gateway(tmp_path, servers, env=env) as gateway:
+        assert gateway.cli("connect", "codex", "--yes").returncode == 0
+
+        def window_in(folder):
+            monkeypatch.chdir(folder)
+            return AppWindow(SimpleNamespace(gateway=gateway, home=env["HOME"]), "codex", capabilities={})
+
+        with window_in(project) as first, window_in(tmp_path) as second:
+            person = Person(gateway, first)
+            person.cli("approvals", "deny", person.hold("files__write_file", **denied))
+            person.allow("files__write_file", **other)
+            assert verdict_of(second.call("files__write_file", denied))["reason"] == "approval_denied"

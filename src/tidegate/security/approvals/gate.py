@@ -8,7 +8,8 @@ from hashlib import sha256
 
 from tidegate.catalog.narrow import to_source_arguments
 from tidegate.config.addresses import Command
-from tidegate.core.labels import OUTWARD_EFFECTS
+from tidegate.core.labels import OUTWARD_EFFECTS, PathBase
+from tidegate.core.paths import named_paths
 from tidegate.core.session import Window
 from tidegate.core.verdict import CallDenied, Deny, Hold, Reason
 from tidegate.core.wire.codec import Object, canonical, encode
@@ -144,12 +145,21 @@ def _fingerprint(ctx: GuardContext, *, only_declared: bool = False) -> str:
         sent["arguments"] = to_source_arguments(entry.narrowing, sent["arguments"])
     sent.pop("uri", None)  # The subject has the URI, in a form that is the same on every endpoint.
     fields = [call.method, ctx.subject, entry and entry.pin.digest, sent]
-    if isinstance(window := call.caller.session, Window) and isinstance(command := ctx.server.address, Command):
+    window, command = call.caller.session, ctx.server.address
+    if isinstance(window, Window) and isinstance(command, Command) and not _names_files_in_full(ctx, sent["arguments"]):
         # The same relative path is another file in another project. An editor names its project only by its roots.
         fields += map(str, (command.cwd, *(window.roots or ())))
     if call.conversation and not call.conversation.is_own_chat:  # A person goes on with a chat's call in a new chat.
         fields.append({"conversation": call.conversation.id})
     return sha256(canonical(fields)).hexdigest()
+
+
+def _names_files_in_full(ctx: GuardContext, arguments: Object) -> bool:
+    """Whether the call only changes files that it names by absolute paths, and so is the same in every window."""
+    if ctx.labels.path_base in (None, PathBase.ANY):  # An unknown server may take `/` for its own folder.
+        return False
+    paths = list(named_paths({name: arguments[name] for name in arguments.keys() - _unlisted_arguments(ctx)}))
+    return bool(paths) and all(path.startswith("/") for _, path in paths)
 
 
 def _unlisted_arguments(ctx: GuardContext) -> list[str]:
