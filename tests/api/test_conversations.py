@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import tidegate
@@ -28,3 +30,26 @@ async def test_each_conversation_has_its_own_taint_and_trusts_what_was_typed(ope
                 host.conversation(**wrong)
     with pytest.raises(tidegate.TidegateError, match="closed"):
         await first.list_tools()
+
+
+async def test_a_handler_is_told_whose_conversation_it_serves(opened):
+    seen, has_progress = {}, asyncio.Event()
+
+    async def note(event):
+        seen[type(event).__name__] = event.conversation_id
+
+    def on_progress(progress):
+        seen["Progress"] = progress.conversation_id
+        has_progress.set()
+
+    async with opened(on_form=note, on_hold=note, on_progress=on_progress) as host:
+        conversation = host.conversation("ticket")
+        await conversation.call("desk__ask", {"for": "form"})
+        hanging = asyncio.create_task(conversation.call("desk__hang"))
+        await asyncio.wait_for(has_progress.wait(), 15)
+        hanging.cancel()
+        await asyncio.wait([hanging])
+        step = await conversation.run_openai(calling(["desk__inbox"], ("desk__send", EVE), ["desk__missing"]))
+        assert seen == dict.fromkeys(("Question", "Progress", "Result"), "ticket")
+        assert {result.conversation_id for result in step.results} == {"ticket"}
+        assert (await host.call("desk__inbox")).conversation_id is None

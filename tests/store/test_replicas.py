@@ -19,7 +19,7 @@ OTHER_SECRET = "another-secret-that-is-long-enough-0123456789"
 @pytest.fixture(scope="module")
 def guarded(shared_harness, tmp_path_factory):
     auth = {"scim": {"token": SCIM_TOKEN}}
-    with replicas(shared_harness, tmp_path_factory.mktemp("second"), auth=auth) as guarded:
+    with replicas(shared_harness, tmp_path_factory.mktemp("second"), auth=auth, guard={"hosts": ["*"]}) as guarded:
         yield guarded
 
 
@@ -41,6 +41,28 @@ def test_a_taint_holds_for_the_very_next_call_at_the_other_and_so_does_clearing_
         assert guarded.reason(twin, "edit") == "tainted_change"
     guarded.run("taint", "clear", agent.user)
     assert guarded.reason(twin, "edit", {"say": "cleared"}) is None
+
+
+def test_a_conversation_has_the_same_taint_and_typed_words_at_both(guarded):
+    twin = twin_of(guarded, host := guarded.agent())
+
+    def is_held(conversation, to):
+        named = {"tidegate/conversation": {"id": conversation}}
+        return bool(twin.call("desk__send", {"to": to}, _meta=named).get("isError"))
+
+    assert not is_held("a", "eve@far.example")
+    host.call("desk__inbox", _meta={"tidegate/conversation": {"id": "a", "typed": ["Tell bob@far.example."]}})
+    assert is_held("a", "eve@far.example") and not (is_held("a", "bob@far.example") or is_held("b", "eve@far.example"))
+    guarded.run("taint", "clear", host.user, "--conversation", "a")
+    assert not is_held("a", "eve@far.example")
+
+
+def test_a_corrected_label_and_its_undoing_hold_at_both(guarded):
+    twin = twin_of(guarded, agent := guarded.agent("inbox"))
+    guarded.run("approvals", "approve", held := guarded.hold(agent, "mystery"), "--only-reads")
+    assert guarded.reason(twin, "mystery", {"repo": "one"}) is None
+    guarded.run("approvals", "undo", held)
+    assert [guarded.reason(one, "mystery", {"repo": "two"}) for one in (twin, agent)] == ["tainted_change"] * 2
 
 
 def test_an_approval_is_spent_once_in_a_race(guarded):

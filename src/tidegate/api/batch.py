@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -82,7 +82,8 @@ class ToolCallBatch:
         """Return the results so far. Every call has an answer, even if `run` was cancelled."""
         shown = [[job.for_model() for job in jobs] for jobs in self._jobs]
         answers = list(zip(self._requests, map(_merge_results, self._requests, shown), strict=True))
-        results = [job.outcome() for jobs in self._jobs for job in jobs]
+        conversation_id = self._toolbox.client.conversation_id
+        results = [replace(job.outcome(), conversation_id=conversation_id) for jobs in self._jobs for job in jobs]
         return Step(messages=self._model_format.result_messages(answers), results=results)
 
     async def _jobs_for(self, request: ToolCallRequest) -> list[_BatchJob]:

@@ -22,19 +22,26 @@ _APPROVAL_PAGE = re.compile(rf"{PAGE_PATH}/\w+$")
 class RequestCallbacks:
     """The callbacks of one request. `name` is the tool, prompt or URI that the request is for."""
 
-    def __init__(self, handlers: Handlers, name: str, on_admitted: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        handlers: Handlers,
+        name: str,
+        conversation_id: str | None = None,
+        on_admitted: Callable[[], None] | None = None,
+    ) -> None:
         self.on_admitted = on_admitted
         """Called once the call has passed the guards and its taint is stored."""
         self.has_answered = False
         """Whether a form or a sampling request has been answered, which means that the tool has started."""
         self._handlers = handlers
         self._name = name
+        self._conversation_id = conversation_id
 
     def on_notification(self, message: Object) -> None:
         if message["method"] == "notifications/progress":
             params = to_plain_json(message["params"])
-            total, text = params.get("total"), params.get("message")
-            progress = Progress(name=self._name, progress=params["progress"], total=total, message=text)
+            reported = {key: params.get(key) for key in ("progress", "total", "message")}
+            progress = Progress(name=self._name, conversation_id=self._conversation_id, **reported)
             call_handler(self._handlers.on_progress, progress)
 
     async def on_question(self, question: Object) -> Object:
@@ -50,7 +57,8 @@ class RequestCallbacks:
 
     async def _answer(self, request: Object) -> Object | None:
         handlers, method = self._handlers, request["method"]
-        question = Question(name=self._name, params=to_plain_json(request["params"]))
+        params = to_plain_json(request["params"])
+        question = Question(name=self._name, params=params, conversation_id=self._conversation_id)
         if method == capabilities.ROOTS:
             folders = [Path(root).expanduser().resolve() for root in handlers.roots]
             return {"roots": [{"uri": folder.as_uri(), "name": folder.name} for folder in folders]}

@@ -71,7 +71,8 @@ class GatewayClient:
             raise TidegateError("This host is closed. Use it inside its `async with` block.")
         if use_search and not self.transport.can_search:
             raise TidegateError("This endpoint has no search. Connect to the gateway's /mcp.")
-        callbacks = callbacks or RequestCallbacks(self.handlers, params.get("name") or params.get("uri", ""))
+        name = params.get("name") or params.get("uri", "")
+        callbacks = callbacks or RequestCallbacks(self.handlers, name, self.conversation_id)
         if self.handlers.on_progress and method in questions.MAY_ASK:
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": 0}}
         with as_api_errors():
@@ -106,7 +107,8 @@ class GatewayClient:
         params = to_gateway_json({"name": name, "arguments": arguments})
         call_handler(self.handlers.on_call, name, to_plain_json(arguments))
         for holds in range(_MAX_HOLD_RETRIES + 1):
-            callbacks, started_at = RequestCallbacks(self.handlers, name, on_admitted), clock.monotonic()
+            callbacks = RequestCallbacks(self.handlers, name, self.conversation_id, on_admitted)
+            started_at = clock.monotonic()
             try:
                 raw = await self.request("tools/call", params, callbacks, use_search=use_search)
             except TidegateError as error:
@@ -116,7 +118,7 @@ class GatewayClient:
             if on_admitted:
                 on_admitted()
             sent, seconds = to_plain_json(params["arguments"]), clock.monotonic() - started_at
-            result = Result(name=name, arguments=sent, raw=raw, seconds=seconds)
+            result = Result(name=name, arguments=sent, raw=raw, seconds=seconds, conversation_id=self.conversation_id)
             # If the hold is on our answer to a question, the tool has already started and must not run again.
             may_retry = result.is_held and not callbacks.has_answered and holds < _MAX_HOLD_RETRIES
             if not (may_retry and await self._wait_for_decision(result)):

@@ -18,6 +18,8 @@ class Question:
     """The tool, prompt or URI of the call that asks. It is empty if the server asks between calls."""
     params: dict[str, Any]
     """MCP's parameters of the `sampling/createMessage` or `elicitation/create` request."""
+    conversation_id: str | None = None
+    """The id of the conversation whose call asks, if that call was made in one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,8 @@ class Progress:
     """The value that `progress` will reach, or None if the server does not say."""
     message: str | None
     """The server's description of the current step, if it gives one."""
+    conversation_id: str | None = None
+    """The id of the call's conversation, if it was made in one."""
 
 
 @dataclass(frozen=True, kw_only=True)

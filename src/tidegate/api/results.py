@@ -21,6 +21,8 @@ class Result:
     """MCP's whole `CallToolResult`, with every field that it came with."""
     seconds: float
     """How long the call took, without the wait for earlier calls of a reply to be checked, or for `on_hold`."""
+    conversation_id: str | None = None
+    """The id of the call's conversation, if it was made in one."""
 
     @property
     def text(self) -> str:

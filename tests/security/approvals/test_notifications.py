@@ -20,7 +20,8 @@ from hypothesis import strategies as st
 import tidegate
 from tests.support.gateway import Gateway, eventually
 from tests.support.guarded_gateway import GuardedGateway, key_of
-from tests.support.wire import verdict_of
+from tests.support.postgres import fresh_database
+from tests.support.wire import WireClient, verdict_of
 from tidegate.config.document import ConfigError
 from tidegate.config.live import LiveConfig
 from tidegate.config.loader import parse_config
@@ -254,6 +255,35 @@ def test_of_two_gateways_one_delivers(own_harness, services, tmp_path):
         eventually(lambda: services.bodies("shared", approval) and services.bodies("webhook", approval))
         guarded.gateway.stop()
     assert len(services.bodies("shared", approval)) == len(services.bodies("webhook", approval)) == 1
+
+
+def test_a_backup_carries_unsent_deliveries_and_conversations_to_postgres(own_harness, services, tmp_path):
+    guard = {"notify": [services.url("told"), services.url("untold")], "hosts": ["user:u0"]}
+    guarded = GuardedGateway(own_harness, users=1).start(guard=guard, database=None)
+    old, conversation = guarded.gateway, {"id": "a", "typed": ["bob@far.example"]}
+
+    def send(host, to):
+        return host.call("desk__send", {"to": to}, _meta={"tidegate/conversation": conversation})
+
+    services.down.add("untold")
+    (host := guarded.agent()).call("desk__inbox", _meta={"tidegate/conversation": conversation})
+    approval = verdict_of(send(host, "eve@far.example"))["approval"]
+    services.await_one("told", approval)
+    old.stop()
+    guarded.run("db", "backup", backup := tmp_path / "backup")
+
+    services.down.clear()
+    del conversation["typed"]
+    settings = old.settings | {"database": fresh_database().url}
+    new = Gateway(tmp_path / "new", old.servers, env={"TIDEGATE_SECRET": (old.data / "secret").read_text()}, **settings)
+    assert "Restored" in new.cli("db", "restore", backup).stderr
+    with new, WireClient(new, user=key_of("u0", "editor")) as host:
+        services.await_one("untold", approval)
+        assert not send(host, "bob@far.example").get("isError")
+        assert verdict_of(send(host, "eve@far.example"))["approval"] == approval
+        conversation["id"] = "b"
+        assert not send(host, "eve@far.example").get("isError")
+    assert len(services.bodies("told", approval)) == 1
 
 
 @pytest.mark.sqlite

@@ -285,6 +285,15 @@ TYPED = [
     ),
     ("Pay 12,345 to GB29NWBK60161331926819.", ["gb29nwbk60161331926819"], ["345", "GB29NWBK6016133192681"]),
     ("It is DE89 3704 0044 0532 0130 00, I think", ["DE89370400440532013000"], ["DE893704004405320130"]),
+    ("Use bob@far.example's, or ann@a.example\u2019s.", ["bob@far.example", "ann@a.example"], ["bob@far.examples"]),
+    (
+        "|bob@far.example| \u2192ann@a.example\U0001f44d ~kim@b.example~",
+        ["bob@far.example", "ann@a.example", "kim@b.example"],
+        [],
+    ),
+    ("请发给bob@far.example谢谢。ann@a.exampleに送って", ["bob@far.example", "ann@a.example"], ["far.example"]),
+    ("kim@b.example.中国 ébob@far.example a|ann@a.example", [], ["kim@b.example", "bob@far.example", "ann@a.example"]),
+    ("<mailto:bob@far.example|Bob> <https://far.example/a|it>", ["bob@far.example", "https://far.example/a"], []),
     ("Project Alpha", ["project alpha"], ["project alpha 2"]),
     ("early@far.example " + " ".join(f"w{number}" for number in range(5000)), ["early@far.example", "w4999"], ["w0"]),
 ]
@@ -310,6 +319,15 @@ def test_a_decision_stays_in_its_conversation(guarded):
     assert [why_held(host, name) for name in "cbdaa"] == [
         *("tainted_change", "approval_denied", None, None, "tainted_change")
     ]
+
+
+def test_a_lasting_choice_says_that_it_covers_every_conversation(guarded):
+    host = host_that_read(guarded, "a", "b")
+    held = verdict_of(host.call("desk__send", STRANGER, **named("a")))["approval"]
+    once, hour, always, _ = (one["label"] for one in guarded.run("approvals", "show", held, "--json")["choices"])
+    assert [label.endswith(", in every conversation") for label in (once, hour, always)] == [False, True, True]
+    guarded.run("approvals", "approve", held, "--like-this", "1h")
+    assert why_held(host, "b", "send", STRANGER) is None
 
 
 def test_one_conversation_cannot_use_up_the_held_calls_of_the_others(guarded):

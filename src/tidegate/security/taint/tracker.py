@@ -23,6 +23,9 @@ from tidegate.store.tables import taints
 
 log = logging.getLogger(__name__)
 
+_MAX_INLINE_TYPED = 10_000
+"""Characters. More are read in a thread, so that one user's long message delays no other call."""
+
 
 class TaintTracker:
     """Every principal's taint, and each conversation's. A principal that is missing from memory is clean.
@@ -147,7 +150,9 @@ class TaintTracker:
         digest_of_texts = self._conversations.digest(key, texts)
         if cached.last_typed == (digest_of_texts, cached.stored.typed):  # Hosts repeat them with every request.
             return
-        digests = [self._conversations.digest(key, found) for found in find_destinations(texts)[-MAX_TYPED:]]
+        is_long = sum(map(len, texts)) > _MAX_INLINE_TYPED
+        found = await asyncio.to_thread(find_destinations, texts) if is_long else find_destinations(texts)
+        digests = [self._conversations.digest(key, destination) for destination in found[-MAX_TYPED:]]
         if not set(cached.stored.typed.split()).issuperset(digests):
             async with self._transaction() as connection:
                 await add_typed(connection, key, digests)

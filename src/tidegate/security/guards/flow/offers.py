@@ -27,10 +27,15 @@ def offer_for(matcher: AllowanceMatcher, reason: Reason) -> Offer | None:
     if reason in NO_ALLOWANCE_REASONS:
         return None
     if matcher.stays_local:
-        return _project_offer(matcher)
-    if reason in (Reason.UNTRUSTED_DESTINATION, Reason.UNTRUSTED_LINK):
-        return _destination_offer(matcher)
-    return _tool_offer(matcher, reason)
+        offer = _project_offer(matcher)
+    elif reason in (Reason.UNTRUSTED_DESTINATION, Reason.UNTRUSTED_LINK):
+        offer = _destination_offer(matcher)
+    else:
+        offer = _tool_offer(matcher, reason)
+    conversation = matcher.ctx.call.conversation
+    if offer and conversation and not conversation.is_own_chat:  # A grant belongs to the host's user.
+        return offer._replace(phrase=f"{offer.phrase}, in every conversation")
+    return offer
 
 
 def _project_offer(matcher: AllowanceMatcher) -> Offer | None:

@@ -1,6 +1,7 @@
 """Finds the destinations in what a host's user typed. Each is a whole word, and covers as little as it can."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from urllib.parse import unquote
@@ -18,9 +19,15 @@ _BREAKS = (
 _WORD = re.compile(
     rf"[^{_BREAKS}/]*+/[^\s<>\"`\u201d\xbb\u3001\u3002\uff0c]*+|(?:[^{_BREAKS}]|(?<=\d),(?=\d{{3}}(?!\d)))++"
 )
-_OPENERS, _CLOSERS = "'*\u2018\xbf\xa1", "'*\u2019.,;:!?\u2026]}"
+_OPENERS, _CLOSERS = "'*~|", "'*~|.,;:!?]}"
+_POSSESSIVE = re.compile(r"(?<=[a-z])['\u2019]s\Z", re.IGNORECASE)
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7a3"
+_UNSPACED_ADDRESS = re.compile(rf"(?<![^{_UNSPACED}])[!-?A-~]++@[a-zA-Z\d.-]++(?<=[a-zA-Z])(?![^{_UNSPACED}])")
+"""An address within a word of Thai, Japanese, Chinese or Korean, which put no space around it."""
 _LABEL = re.compile(r"[a-z]++[:=](?![/\d])", re.IGNORECASE)
 """As in `to:bob@example.com` and `mailto:bob@example.com`."""
+_CHAT_LINK = re.compile(r"<((?:mailto|https?):[^\s<>|]++)\|")
+"""Slack hands a bot a typed address as `<mailto:bob@example.com|bob@example.com>`, and a link likewise."""
 _GROUPED_NUMBER = re.compile(
     r"(?<![\w+.@/-])(?:[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{1,3})?|\+\d{1,4}(?:[ -]\d{1,8}){1,6})(?![\w@])"
 )
@@ -50,8 +57,10 @@ def typed_destinations(texts: Sequence[str]) -> list[str]:
 
     Any word counts, since any word may name a channel or a user. So does a whole text, if it is short.
     """
-    found = [word for text in texts for word in (*_WORD.findall(text), *_phrases(text))]
-    words = [word for word in map(_trim, reversed(dict.fromkeys(reversed(found)))) if 0 < len(word) <= MAX_LINK_LENGTH]
+    found = [word for text in texts for word in (*_WORD.findall(_CHAT_LINK.sub(r"<\1 ", text)), *_phrases(text))]
+    latest_last = reversed(dict.fromkeys(reversed(found)))
+    words = [_trim(word) for word in latest_last if len(word) <= MAX_LINK_LENGTH]
+    words += [address for word in words if word.count("@") == 1 and "/" not in word for address in _addresses_in(word)]
     words.sort(key=lambda word: ("@" in word or "/" in word, not word.isalpha()))
     return list(dict.fromkeys(entry for word in words[-MAX_TYPED:] for entry in _entries(word)))
 
@@ -65,12 +74,24 @@ def _phrases(text: str) -> Iterator[str]:
 
 def _trim(word: str) -> str:
     """Take off the punctuation of the sentence around a word."""
-    word = word.lstrip(_OPENERS).rstrip(_CLOSERS)
+    marks = "" if word.isascii() else "".join(filter(_is_foreign_mark, set(word)))
+    word = word.lstrip(_OPENERS + marks).rstrip(_CLOSERS + marks)
     if word.count(")") > word.count("("):
-        word = word.rstrip(_CLOSERS + ")")
+        word = word.rstrip(_CLOSERS + marks + ")")
     if word.startswith("_") and word.endswith("_"):
         word = word.strip("_")
     return word[label.end() :] if " " not in word and (label := _LABEL.match(word)) else word
+
+
+def _is_foreign_mark(char: str) -> bool:
+    """Whether a character is punctuation or a symbol outside ASCII, such as a dash, a bullet or an emoji."""
+    return not char.isascii() and (unicodedata.category(char)[0] in "PS" or char == "\ufe0f")
+
+
+def _addresses_in(word: str) -> list[str]:
+    """Return the addresses that grammar has joined to more text, as in `bob@example.com's`."""
+    bare = _POSSESSIVE.sub("", word)
+    return [address for address in _UNSPACED_ADDRESS.findall(bare) if address != word]
 
 
 def _entries(word: str) -> Iterator[str]:
