@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import uuid
+from pathlib import Path
 
 from tests.support import peers
 from tests.support.model import calling, chunks_of, saying
@@ -78,6 +79,7 @@ class Gemini:
 
     def launch(self, url):
         env = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": url}
+        env["GEMINI_CLI_NO_RELAUNCH"] = "true"  # Or else it only starts itself again, with this and a larger heap.
         return [peers.app_program(".bin/gemini"), "--model", "gemini-2.5-flash", "--prompt", PROMPT], env
 
     def config(self, servers, **settings):
@@ -116,10 +118,13 @@ class Opencode:
 
     def launch(self, url):
         provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"scripted": {}}}
+        # Its git snapshot at each step and its catalog of every vendor's models take half its time.
+        settings = {"provider": {"local": provider}, "model": "local/scripted", "snapshot": False}
         env = {
-            "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"local": provider}, "model": "local/scripted"}),
+            "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "OPENCODE_MODELS_PATH": str(Path(__file__).with_name("no_models.json")),
         }
         # The package's install script, which is not run, would only link to this file.
         build = {"x86_64": "x64-baseline", "aarch64": "arm64"}[platform.machine()]

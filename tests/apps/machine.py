@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
-from tests.support import peers
-from tests.support.gateway import TIDEGATE, eventually
+from tests.support import peers, prefork
+from tests.support.gateway import eventually
 
 _SEND_A_SOCKET = "import socket as s; new = s.socket(); s.send_fds(s.socket(fileno=0), [b'.'], [new.fileno()])"
 
@@ -22,6 +22,7 @@ class Machine:
         self.home = home
         home.mkdir(parents=True, exist_ok=True)
         self.env = {"HOME": str(home), "PATH": f"{Path(peers.NODE).parent}:/usr/bin:/bin", "LANG": "C.UTF-8"}
+        self.env["NODE_COMPILE_CACHE"] = str(home / ".cache/node")
         hold = ["unshare", "-rn", "sh", "-c", "ip link set lo up && echo up && exec cat"]
         self._holder = subprocess.Popen(hold, stdin=PIPE, stdout=PIPE, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
         assert self._holder.stdout.readline() == b"up\n", "no network namespace could be made"
@@ -51,7 +52,7 @@ class Machine:
         return output
 
     def tidegate(self, *arguments, **options):
-        return self.run(TIDEGATE, *arguments, **options)
+        return self.run(prefork.tidegate(), *arguments, **options)
 
     def listen(self):
         """Return a socket of this process that listens on the machine's loopback."""

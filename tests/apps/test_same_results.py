@@ -5,7 +5,6 @@ import json
 import re
 import sqlite3
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from tests.apps.apps import APPS, CODEX, GEMINI, OPENCODE
 from tests.apps.machine import Machine
 from tests.apps.window import Window
-from tests.support import peers
+from tests.support import peers, prefork
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -65,7 +64,7 @@ def configure(home, app):
     drafts = {"MEMORY_FILE_PATH": str(home / "drafts.jsonl")}
     servers = {
         "files": {"command": peers.npm_server("filesystem")} | allowed,
-        "git": {"command": peers.python_server("git")} | allowed,
+        "git": {"command": prefork.python_server("git")} | allowed,
         "notes": memory | allowed,  # It finds its file by a variable of the window.
         "drafts": memory | {"environment" if app is OPENCODE else "env": drafts},
     }
@@ -84,7 +83,7 @@ def configure(home, app):
     write(home / app.user_file, app.config(servers, **settings))
     write(home / "drafts.jsonl", note("draft"))
 
-    sqlite = [str(Path(peers.OLD_SDK_PYTHON).with_name("mcp-server-sqlite")), "--db-path", "data.db"]
+    sqlite = [*prefork.python_server("sqlite"), "--db-path", "data.db"]
     own = {"db": {"command": sqlite} | allowed}
     write(home / "app" / app.project_file, app.config(own))
     write(home / "lib" / app.project_file, app.config(own | {"reports": memory | allowed}))

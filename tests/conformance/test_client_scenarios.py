@@ -3,7 +3,6 @@
 import pytest
 
 from tests.conformance.driver import drive
-from tests.conformance.suite import check_client
 
 SCENARIOS = {
     "2025-11-25": ["initialize", "tools_call", "elicitation-sep1034-client-defaults", "sse-retry"],
@@ -19,5 +18,5 @@ SCENARIOS = {
     ("revision", "name"),
     [(revision, name) for revision in SCENARIOS for name in SCENARIOS[revision]],
 )
-def test_the_scenario_passes(tmp_path, revision, name):
-    check_client(tmp_path, drive, name, revision)
+def test_the_scenario_passes(suite, tmp_path, revision, name):
+    suite.check_client(tmp_path, drive, name, revision)

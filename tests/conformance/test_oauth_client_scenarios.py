@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 
 from tests.conformance.oauth_driver import drive
-from tests.conformance.suite import check_client
 
 SCENARIOS = {
     "2026-07-28": [
@@ -31,5 +30,5 @@ SCENARIOS = {
     ("revision", "name"),
     [(revision, name) for revision in SCENARIOS for name in SCENARIOS[revision]],
 )
-def test_the_scenario_passes(tmp_path, revision, name):
-    check_client(tmp_path, partial(drive, name), f"auth/{name}", revision, "--force")
+def test_the_scenario_passes(suite, tmp_path, revision, name):
+    suite.check_client(tmp_path, partial(drive, name), f"auth/{name}", revision, "--force")

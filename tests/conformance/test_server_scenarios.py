@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.conformance.suite import faults, run_suite
+from tests.conformance.suite import faults
 from tests.support.gateway import Gateway
 from tests.support.listeners import free_port, listening
 from tests.support.peers import CONFORMANCE_SERVER
@@ -26,8 +26,8 @@ def gateway(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("revision", "count"), [("2026-07-28", 37), ("2025-11-25", 30)])
-def test_every_required_scenario_passes(gateway, tmp_path, revision, count):
-    done, scenarios = run_suite(tmp_path, "server", "--url", gateway.url(), "--requirements", revision)
+def test_every_required_scenario_passes(gateway, suite, tmp_path, revision, count):
+    done, scenarios = suite.run(tmp_path, "server", "--url", gateway.url(), "--requirements", revision)
     # The suite also runs extensions and drafts, and names them as not scored.
     unscored = done.stdout.partition("Not scored")[2]
     scored = {name: checks for name, checks in scenarios.items() if f"{name} (" not in unscored}

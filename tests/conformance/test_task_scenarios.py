@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conformance.suite import faults, run_suite
+from tests.conformance.suite import faults
 from tests.support.gateway import Gateway
 from tests.support.mock import Fault, MockServer
 from tests.support.mock.tasks import Tasks
@@ -47,16 +47,16 @@ def gateway(tmp_path_factory):
             yield gateway
 
 
-def run(gateway, folder, name):
-    return run_suite(folder, "server", "--url", gateway.url(), "--scenario", f"tasks-{name}")[1]
+def run(gateway, suite, folder, name):
+    return suite.run(folder, "server", "--url", gateway.url(), "--scenario", f"tasks-{name}")[1]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_the_scenario_passes(gateway, tmp_path, name):
-    assert faults(run(gateway, tmp_path, name)) == {}
+def test_the_scenario_passes(gateway, suite, tmp_path, name):
+    assert faults(run(gateway, suite, tmp_path, name)) == {}
 
 
-def test_a_client_without_tasks_gets_a_result_where_the_suite_expects_an_error(gateway, tmp_path):
+def test_a_client_without_tasks_gets_a_result_where_the_suite_expects_an_error(gateway, suite, tmp_path):
     """The error is for a server that cannot serve such a client, and the gateway can."""
-    (said,) = faults(run(gateway, tmp_path, "required-task-error")).values()
+    (said,) = faults(run(gateway, suite, tmp_path, "required-task-error")).values()
     assert "successful response" in said

@@ -1,7 +1,7 @@
-import sys
-
 import pytest
 from mcp import Client, StdioServerParameters
+
+from tests.support.prefork import sdk_python
 
 
 @pytest.fixture(scope="module", params=["legacy", "2026-07-28"])
@@ -10,7 +10,7 @@ def launch(request):
 
     def client(example, *arguments, cwd=None, **options):
         args = ["-m", f"tidegate.examples.{example}", *map(str, arguments)]
-        server = StdioServerParameters(command=sys.executable, args=args, cwd=cwd)
+        server = StdioServerParameters(command=sdk_python(), args=args, cwd=cwd)
         return Client(server, mode=request.param, **options)
 
     return client

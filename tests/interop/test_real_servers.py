@@ -8,12 +8,13 @@ import pytest
 
 from tests.support.gateway import Gateway, command
 from tests.support.listeners import free_port, listening
-from tests.support.peers import OLD_SDK_PYTHON, npm_server
+from tests.support.peers import npm_server
+from tests.support.prefork import old_sdk_python
 from tests.support.sdk import sdk_client
 from tests.support.typescript import SDKS, drive
 from tests.support.wire import ERAS, REVISIONS, WireClient, text_of
 
-OLD_SERVER = [OLD_SDK_PYTHON, Path(__file__).with_name("old_sdk_server.py")]
+OLD_SERVER = Path(__file__).with_name("old_sdk_server.py")
 OLD = ("old", "old-http", "old-sse")
 
 
@@ -29,7 +30,7 @@ def gateway(tmp_path_factory, folder):
         "files": command([*npm_server("filesystem"), folder]),
         "memory": command(npm_server("memory"), env={"MEMORY_FILE_PATH": f"{folder}/memory"}),
         "missing": {"command": "no-such-mcp-server"},
-        "old": command([*OLD_SERVER, "stdio", 0]),
+        "old": command([old_sdk_python(), OLD_SERVER, "stdio", 0]),
     }
     with ExitStack() as stack:
         for name, transport, path in (
@@ -37,7 +38,7 @@ def gateway(tmp_path_factory, folder):
             ("old-sse", "sse", "sse"),
         ):
             port = free_port()
-            stack.enter_context(listening([*OLD_SERVER, transport, port], port))
+            stack.enter_context(listening([old_sdk_python(), OLD_SERVER, transport, port], port))
             servers[name] = {"url": f"http://127.0.0.1:{port}/{path}"}
         # These tests write after reading, and nobody is there to approve that.
         home = tmp_path_factory.mktemp("gateway")

@@ -1,7 +1,6 @@
 """The manual's compatibility table: each feature, between each client and server that have it."""
 
 import re
-import sys
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -10,12 +9,12 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.matrix.features import FEATURES, User
-from tests.support.gateway import KEYS, TIDEGATE, Gateway, command
+from tests.support import prefork
+from tests.support.gateway import KEYS, Gateway, command
 from tests.support.listeners import free_port, listening
 from tests.support.mock import MockServer
 from tests.support.mock.tasks import Tasks
 from tests.support.paths import ROOT
-from tests.support.peers import OLD_SDK_PYTHON
 from tests.support.sdk import sdk_client
 from tests.support.wire import ERAS, MODERN, REVISIONS
 
@@ -33,7 +32,7 @@ LINKS.append(("2024-11-05", "sse"))
 
 
 def start(stack, revision, transport):
-    python, era = (sys.executable, "modern") if revision == MODERN else (OLD_SDK_PYTHON, "legacy")
+    python, era = (prefork.sdk_python(), "modern") if revision == MODERN else (prefork.old_sdk_python(), "legacy")
     argv = [python, Path(__file__).with_name(f"{era}_server.py"), revision]
     if transport == "stdio":
         return command([*argv, "stdio", 0])
@@ -64,7 +63,7 @@ async def connected(gateway, revision, transport, **options):
         return
     bridge = ["--url", gateway.url(), "--key", KEYS["alice"]]
     arguments = ["stdio", *(bridge if transport == "bridge" else [str(gateway.config)])]
-    launch = StdioServerParameters(command=TIDEGATE, args=arguments)
+    launch = StdioServerParameters(command=prefork.tidegate(), args=arguments)
     async with Client(launch, mode="auto" if revision == MODERN else "legacy", **options) as client:
         yield client
 
@@ -90,7 +89,7 @@ async def test_a_client_has_each_feature_with_each_server(gateway, monkeypatch, 
     async with connected(gateway, revision, transport, cache=None, **user.callbacks) as user.client:
         with anyio.fail_after(60):  # Over stdio, a slow machine is still starting the servers.
             while len(await servers_with_work(user.client)) < len(LINKS):
-                await anyio.sleep(0.3)
+                await anyio.sleep(0.05)
         for row, (oldest_client, oldest_server) in TABLE.items():
             if row == "Instructions" and transport == "stdio":
                 continue  # They are sent once, before ten servers on two cores have all started.

@@ -12,7 +12,8 @@ import pytest
 from tests.admin.client_setup.test_windows import connect, data, window  # noqa: F401
 from tests.support import tracker_server
 from tests.support.gateway import command
-from tests.support.peers import npm_server, python_server
+from tests.support.peers import npm_server
+from tests.support.prefork import python_server
 from tests.support.wire import text_of, verdict_of
 
 README = "Run it with postgres://postgres:postgres@localhost/app and AKIA" + "IOSFODNN7EXAMPLE.\n"

@@ -15,12 +15,13 @@ import msgspec
 import pytest
 
 from tests.admin.client_setup.samples import give, put, servers_of
+from tests.support import prefork
 from tests.support.gateway import eventually
 from tests.support.harness import outcome
 from tests.support.peers import npm_server, python_server
 from tests.support.stateful import StatefulServer, details
 from tests.support.wire import LEGACY, MODERN, text_of, verdict_of
-from tidegate.admin.client_setup.gateway_entry import command_line
+from tidegate.admin.client_setup.gateway_entry import TIDEGATE_COMMAND, command_line
 from tidegate.config import data_directory, load_config
 from tidegate.config.window import config_for_window
 from tidegate.core.session import Window
@@ -33,9 +34,12 @@ both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 class AppWindow:
     """An app's side of the entry's stdio. With `roots`, it answers a server's question with those folders."""
 
-    def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, umask=-1, **env):
+    def __init__(self, client, folder, revision=LEGACY, roots=None, wait=None, umask=-1, forked=True, **env):
         entry = servers_of(client)["tidegate"]
         argv = [*command_line(entry), *(["--wait", str(wait)] if wait else [])]
+        if forked:
+            assert tuple(argv[: len(TIDEGATE_COMMAND)]) == TIDEGATE_COMMAND
+            argv[: len(TIDEGATE_COMMAND)] = [prefork.tidegate()]
         env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["HOME"], "CI": "1"} | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(argv, cwd=folder, env=env, umask=umask, **pipes)
@@ -162,7 +166,7 @@ def test_two_windows_on_roots_read_and_write_their_own_files(connect, window, ap
 def test_git_status_on_a_dot_is_of_the_open_project(connect, window, app):
     subprocess.run(["git", "init", "--quiet", "--initial-branch", "of-the-app", app], check=True)
     connect({"git": entry_for(python_server("git"))})
-    assert "of-the-app" in text_of(window(app, MODERN).call("git__git_status", repo_path="."))
+    assert "of-the-app" in text_of(window(app, MODERN, forked=False).call("git__git_status", repo_path="."))
 
 
 @both_eras

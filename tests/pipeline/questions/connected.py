@@ -7,7 +7,8 @@ import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 
-from tests.support.gateway import TIDEGATE, Gateway
+from tests.support import prefork
+from tests.support.gateway import Gateway
 from tests.support.mock import MockServer
 from tests.support.questions import put
 from tests.support.wire import LEGACY, MODERN
@@ -79,7 +80,8 @@ class AppWindow:
         places = "--config", setup.gateway.config, "--data", setup.gateway.data
         env = {"HOME": str(setup.home), "PATH": "/nowhere"} | ({} if "DISPLAY" in env else {"CI": "1"}) | env
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen([TIDEGATE, "stdio", *flags, "--client", app, *places], env=env, **pipes)
+        command = [prefork.tidegate(), "stdio", *flags, "--client", app, *places]
+        self.process = subprocess.Popen(command, env=env, **pipes)
         self.revision, self.capabilities = revision, capabilities
         self.heard = []
         """Every message that has come."""
