@@ -191,8 +191,12 @@ class Pipeline:
 
     def conversation_in(self, meta: Object, caller: Caller) -> Conversation | None:
         """Return the conversation that a host's `_meta` names. Anybody else's is ignored, whatever it holds."""
-        is_named = CONVERSATION_KEY in meta and self.snapshot.flow.is_host(caller)
-        return parse_conversation(meta[CONVERSATION_KEY]) if is_named else None
+        if CONVERSATION_KEY not in meta:
+            return None
+        if self.snapshot.flow.is_host(caller):
+            return parse_conversation(meta[CONVERSATION_KEY])
+        self.snapshot.flow.report_not_a_host(caller)
+        return None
 
     def describe(self, caller: Caller, conversation: Conversation | None = None) -> Awaitable[Object]:
         """Return the capabilities and instructions of the caller's endpoint."""

@@ -242,6 +242,33 @@ def test_nobody_else_sheds_taint_or_vouches(guarded, revision):
     assert KEY not in json.dumps([request.params for request in guarded.server.received()])
 
 
+def test_the_log_says_once_why_a_clients_conversations_are_ignored(guarded):
+    reasons = {"guard.hosts": guarded.agent(app="chat"), "clientInfo": guarded.agent(name="claude-support-bot")}
+    for reason, client in reasons.items():
+        tainted(client, "a", "b")
+        (line,) = re.findall(f"The conversations that {client.user} names .*", guarded.gateway.log)
+        assert reason in line
+
+
+def test_a_question_that_stays_ambiguous_is_refused_and_the_other_is_put_to_its_own(guarded):
+    wiki, user, both_have_begun = guarded.harness["wiki"], guarded.agent().user, threading.Barrier(2)
+
+    def asking(name):
+        host = guarded.agent(user=user, capabilities=FORMS)
+
+        def answer(question):
+            return accept(name=question["params"]["message"] + name)
+
+        return text_of(call_answering(host, "wiki__act", answer, {"name": name}, **named(name))["result"])
+
+    wiki.act = lambda request: ""
+    asking("first")  # It is not known to ask, so its calls do not take turns.
+    wiki.act = lambda request: [both_have_begun.wait(30), put(request, form(request.arguments["name"]))][-1]
+    with ThreadPoolExecutor() as pool:
+        outcomes = dict(zip(("aa", "bb"), pool.map(asking, "ab"), strict=True))
+    assert sorted(own in text for own, text in outcomes.items() if "No client" not in text) == [True]
+
+
 @each_era
 def test_a_hosts_malformed_conversation_is_refused(guarded, revision):
     host, before = guarded.agent(revision=revision), len(guarded.server.received())
