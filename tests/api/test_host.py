@@ -30,9 +30,9 @@ def test_the_public_surface_is_this_and_no_more():
         "Handlers": "on_call on_form on_hold on_link on_progress on_result on_sampling roots",
         "Host": "anthropic_tools call conversation get_prompt list_prompts list_resource_templates "
         "list_resources list_tools openai_tools read_resource run_anthropic run_openai search",
-        "Progress": "message name progress total",
-        "Question": "name params",
-        "Result": "arguments data is_error is_held name raw seconds text verdict",
+        "Progress": "conversation_id message name progress total",
+        "Question": "conversation_id name params",
+        "Result": "arguments conversation_id data is_error is_held name raw seconds text verdict",
         "Step": "held messages results",
         "TidegateError": "code verdict",
         "connect": "",
