@@ -13,7 +13,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 from typing import cast
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -429,6 +428,9 @@ def _tls_context() -> ssl.SSLContext:
 
 
 def _proxy_for(url: SplitResult) -> SplitResult | None:
+    # Imported late: it is slow to load, and an app's bridge, which dials a socket, never gets here.
+    from urllib.request import getproxies_environment, proxy_bypass
+
     proxies = getproxies_environment()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     host, port = _host_and_port(url)
