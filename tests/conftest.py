@@ -1,3 +1,4 @@
+import gc
 import itertools
 from contextlib import ExitStack
 
@@ -13,6 +14,11 @@ from tidegate.config.storage_location import StorageLocation
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+gc.set_threshold(20_000)  # As the gateway does. Importing the tests makes many objects, and hardly any garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # No later collection of garbage walks through all the modules and tests.
 
 
 @pytest.fixture(scope="session", autouse=True)

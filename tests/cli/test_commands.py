@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.gateway import TIDEGATE, command, eventually, run_tidegate
+from tests.support.gateway import TIDEGATE, command, eventually, launch_tidegate, run_tidegate
 from tests.support.mock import Fault
 from tests.support.sdk import sdk_client
 from tests.support.wire import MODERN, WireClient
@@ -42,7 +42,7 @@ def on_a_terminal(*arguments):
 def test_check_reads_a_clients_own_file_and_starts_nothing(tmp_path):
     servers = {"toucher": command(["touch", tmp_path / "started"])}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    ran = run_tidegate("check", "mcp.json")
+    ran = launch_tidegate("check", "mcp.json")
     assert ran.returncode == 0
     assert ran.stdout.endswith("mcp.json is valid. It has 1 server: toucher.\n")
     assert not (tmp_path / "started").exists()

@@ -1,6 +1,6 @@
 """`tidegate` in a process of its own, forked from one that has made its imports already.
 
-Those take longer than most tests do. The commands' own tests start the installed program.
+Those take longer than most tests do. `launch_tidegate` starts the installed program.
 """
 
 import fcntl
@@ -19,8 +19,8 @@ _context.set_forkserver_preload(["tests.support.preloaded"])
 class Forked:
     """As much of a `Popen` as the tests use."""
 
-    def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull, clock=None):
-        setting = list(map(str, arguments)), env, Path.cwd(), stdin, stdout, stderr, clock
+    def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull, clock=None, cwd=None):
+        setting = list(map(str, arguments)), env, cwd or Path.cwd(), stdin, stdout, stderr, clock
         self._process = _context.Process(target=_run, args=setting)
         self._process.start()
         self.pid, self.terminate, self.kill = (getattr(self._process, name) for name in ("pid", "terminate", "kill"))

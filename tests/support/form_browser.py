@@ -4,6 +4,8 @@ from html.parser import HTMLParser
 
 import httpx2
 
+from tests.support.gateway import PLAIN_HTTP
+
 
 class Form(HTMLParser):
     """The first on a page."""
@@ -26,7 +28,7 @@ class Form(HTMLParser):
 
 class FormBrowser(httpx2.Client):
     def __init__(self, name="alice"):
-        super().__init__(timeout=30, trust_env=False)
+        super().__init__(timeout=30, **PLAIN_HTTP)
         self.name = name
 
     def visit(self, url, until=None, **typed):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
 import time
@@ -18,6 +19,9 @@ from tests.support.clock import MovableClock
 from tests.support.forked import Forked
 
 TIDEGATE = str(Path(sys.executable).with_name("tidegate"))
+
+PLAIN_HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+"""Options for an httpx2 client. It trusts no certificate, as loading the system's takes longer than most tests do."""
 
 KEYS = {
     "alice": "alice-key-0123456789",
@@ -36,7 +40,21 @@ def eventually(condition, within=15):
     return value
 
 
-def run_tidegate(*arguments, env=None, **options):
+def run_tidegate(*arguments, env=None, cwd=None, clock=None, **options):
+    """Run a command to its end. It is forked, unless other options of `subprocess.run` call for a launch."""
+    if options:
+        return launch_tidegate(*arguments, env=env, cwd=cwd, **options)
+    with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+        process = Forked(arguments, os.environ | (env or {}), stdout.name, stderr.name, clock=clock, cwd=cwd)
+        try:
+            status = process.wait(60)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+
+
+def launch_tidegate(*arguments, env=None, **options):
+    """Run the installed program to its end. Its imports take ten times as long as a forked command does."""
     options = {"capture_output": True, "text": True, "timeout": 60} | options
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
@@ -144,16 +162,7 @@ class Gateway:
     def cli(self, *arguments, env=None, **options):
         """Run another command on the same config and data."""
         where = {"TIDEGATE_CONFIG": str(self.config), "TIDEGATE_DATA": str(self.data)}
-        env = self._env | where | (env or {})
-        if options:
-            return run_tidegate(*arguments, env=env, **options)
-        with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
-            process = Forked(arguments, os.environ | env, stdout.name, stderr.name, clock=self.clock)
-            try:
-                status = process.wait(60)
-            finally:
-                process.kill()
-            return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+        return run_tidegate(*arguments, env=self._env | where | (env or {}), clock=self.clock, **options)
 
     def spawn(self, *arguments):
         """Like `cli`, for a command that goes on running."""
@@ -163,7 +172,7 @@ class Gateway:
 
     def http(self, user="alice"):
         headers = {"authorization": f"Bearer {KEYS.get(user, user)}"} if user else {}
-        return httpx2.Client(base_url=self.url(""), headers=headers, timeout=30, trust_env=False)
+        return httpx2.Client(base_url=self.url(""), headers=headers, timeout=30, **PLAIN_HTTP)
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -6,6 +6,8 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.background import serve_in_background
+
 _ids = itertools.count(1)
 
 
@@ -56,11 +58,10 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
         self.script, self.requests, self.keys, self.faults = [], [], set(), []
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        self._stop = serve_in_background(self)
 
     def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+        self._stop()
         assert not self.faults
 
     def will(self, *replies):

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import threading
 import time
 import uuid
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import trustme
 from joserfc import jwk, jwt
 
 from tests.support import peers
+from tests.support.background import serve_in_background
 from tests.support.listeners import free_port, listening
 
 OIDC_CLIENT = {"client_id": "gateway", "client_secret": "for tests: 100%+"}
@@ -126,11 +126,10 @@ class MockIssuer(ThreadingHTTPServer):
             "/.well-known/openid-configuration": self.metadata,
             "/jwks": lambda fields: (200, {"keys": [self.key.as_dict(private=False)]}),
         }
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        self._stop = serve_in_background(self)
 
     def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+        self._stop()
 
     def handle_error(self, request, address):
         """The gateway hangs up on what is too long or too slow."""

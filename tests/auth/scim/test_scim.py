@@ -6,12 +6,10 @@ from contextlib import closing
 
 import httpx2
 import pytest
-from scim2_client.engines.httpx2 import SyncSCIMClient
-from scim2_tester import Status, check_server
 from sqlalchemy import select
 
 from tests.support.form_browser import FormBrowser
-from tests.support.gateway import AUTH, KEYS, eventually
+from tests.support.gateway import AUTH, KEYS, PLAIN_HTTP, eventually
 from tests.support.harness import hang
 from tests.support.oauth import App, is_let_in
 from tests.support.providers import MockIssuer
@@ -39,7 +37,7 @@ def harness(shared_harness):
 class Directory(httpx2.Client):
     def __init__(self, gateway, token=TOKEN):
         headers = {"authorization": f"Bearer {token}"}
-        super().__init__(base_url=gateway.url("/scim/v2"), headers=headers, trust_env=False, timeout=30)
+        super().__init__(base_url=gateway.url("/scim/v2"), headers=headers, timeout=30, **PLAIN_HTTP)
 
     def user(self, name=None, **more):
         return self._made("/Users", {"userName": name or uuid.uuid4().hex} | more)
@@ -83,6 +81,10 @@ def signs_in(harness, name, groups=()):
 
 
 def test_scim2_tester_finds_no_error(scim):
+    # These take seconds to import, and every worker imports this file.
+    from scim2_client.engines.httpx2 import SyncSCIMClient
+    from scim2_tester import Status, check_server
+
     results = check_server(SyncSCIMClient(scim), seed=1)
     assert [(one.title, one.reason) for one in results if one.status in (Status.ERROR, Status.CRITICAL)] == []
     assert len(results) > 200

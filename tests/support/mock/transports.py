@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
+from tests.support.background import serve_in_background
+
 
 @dataclass(eq=False)
 class Peer:
@@ -46,7 +48,7 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, mock, port, handler):
         super().__init__(("127.0.0.1", port), handler)
         self.mock, self.port, self._sockets = mock, self.server_address[1], []
-        _in_thread(self.serve_forever, 0.02)
+        self._stop = serve_in_background(self)
 
     def verify_request(self, request, address):
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -58,8 +60,7 @@ class _Server(socketserver.ThreadingTCPServer):
             super().handle_error(request, address)
 
     def stop(self):
-        self.shutdown()
-        self.server_close()
+        self._stop()
         for connection in self._sockets:
             _Lines(connection).close()
 
