@@ -101,7 +101,7 @@ def test_a_reader_that_leaves_early_causes_no_noise(configure, echo_server, monk
     configure(shop=echo_server.entry)
     reader, writer = os.pipe()
     os.close(reader)
-    ran = run_tidegate("tools", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
+    ran = launch_tidegate("tools", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert ran.stderr == ""
 

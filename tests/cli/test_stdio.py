@@ -12,7 +12,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.endpoint.echo_server import Wait
-from tests.support.gateway import KEYS, TIDEGATE, Gateway, eventually, run_tidegate
+from tests.support import prefork
+from tests.support.gateway import KEYS, Gateway, eventually, launch_tidegate, run_tidegate
 from tests.support.wire import ERAS, LEGACY, MODERN, text_of
 
 META = "io.modelcontextprotocol/"
@@ -61,7 +62,7 @@ class Host:
 @contextmanager
 def launched(arguments):
     pipe = subprocess.PIPE
-    with subprocess.Popen([TIDEGATE, *arguments], stdin=pipe, stdout=pipe, text=True) as process:
+    with subprocess.Popen([prefork.tidegate(), *arguments], stdin=pipe, stdout=pipe, text=True) as process:
         try:
             yield Host(process)
             process.stdin.close()
@@ -71,7 +72,7 @@ def launched(arguments):
 
 
 def sdk_host(arguments, revision):
-    server = StdioServerParameters(command=TIDEGATE, args=arguments, env=dict(os.environ))
+    server = StdioServerParameters(command=prefork.tidegate(), args=arguments, env=dict(os.environ))
     return Client(server, mode="auto" if revision == MODERN else "legacy")
 
 
@@ -124,7 +125,7 @@ def test_input_from_a_file_is_all_answered_mistakes_included(stdio, tmp_path):
     (tmp_path / "input").write_text("not JSON\n\n" + text.replace("\n", "\r\n").rstrip())
     with (tmp_path / "input").open() as file:
         # Nothing may sit out the ten seconds that unfinished calls are given.
-        ran = run_tidegate(*stdio, stdin=file, timeout=9)
+        ran = launch_tidegate(*stdio, stdin=file, timeout=9)
     assert ran.returncode == 0
     messages = map(json.loads, ran.stdout.splitlines())
     answers = {one.get("id"): one for one in messages if "method" not in one}

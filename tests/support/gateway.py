@@ -14,7 +14,7 @@ from tempfile import NamedTemporaryFile
 import httpx2
 import psutil
 
-from tests.support import postgres
+from tests.support import postgres, prefork
 from tests.support.clock import MovableClock
 from tests.support.forked import Forked
 
@@ -41,9 +41,9 @@ def eventually(condition, within=15):
 
 
 def run_tidegate(*arguments, env=None, cwd=None, clock=None, **options):
-    """Run a command to its end. It is forked, unless other options of `subprocess.run` call for a launch."""
+    """Run a command to its end. It is forked: through a launcher, if it needs other options of `subprocess.run`."""
     if options:
-        return launch_tidegate(*arguments, env=env, cwd=cwd, **options)
+        return launch_tidegate(*arguments, program=prefork.tidegate(), env=env, cwd=cwd, **options)
     with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
         process = Forked(arguments, os.environ | (env or {}), stdout.name, stderr.name, clock=clock, cwd=cwd)
         try:
@@ -53,12 +53,12 @@ def run_tidegate(*arguments, env=None, cwd=None, clock=None, **options):
         return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
 
-def launch_tidegate(*arguments, env=None, **options):
+def launch_tidegate(*arguments, program=TIDEGATE, env=None, **options):
     """Run the installed program to its end. Its imports take ten times as long as a forked command does."""
     options = {"capture_output": True, "text": True, "timeout": 60} | options
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run([TIDEGATE, *map(str, arguments)], env=os.environ | (env or {}), **options)
+    return subprocess.run([program, *map(str, arguments)], env=os.environ | (env or {}), **options)
 
 
 def command(argv, **options):
@@ -166,7 +166,7 @@ class Gateway:
 
     def spawn(self, *arguments):
         """Like `cli`, for a command that goes on running."""
-        command = [TIDEGATE, *arguments, "--config", self.config, "--data", self.data]
+        command = [prefork.tidegate(), *arguments, "--config", self.config, "--data", self.data]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=os.environ | self._env, **pipes)
 

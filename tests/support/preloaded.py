@@ -8,6 +8,7 @@ from tidegate.security import scan
 
 MODULES = """
     tidegate.runtime.serving.stdio tidegate.admin.console.routes tidegate.auth.oauth.routes tidegate.auth.scim.routes
+    tidegate.endpoint.http.metrics tidegate.endpoint.replicas.endpoint
     encodings.utf_8_sig pydantic.plugin._loader typer._click.decorators
     aiosqlite asyncpg cel joserfc.jwt limits.strategies sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite typer._adapters uvloop valkey.asyncio

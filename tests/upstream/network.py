@@ -4,9 +4,10 @@ import select
 import socket
 import socketserver
 import ssl
-import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
+
+from tests.support.background import serve_in_background
 
 
 @contextmanager
@@ -19,11 +20,11 @@ def _serving(handle):
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        stop = serve_in_background(server)
         try:
             yield server.server_address[1]
         finally:
-            server.shutdown()
+            stop()
 
 
 def _join(near, port, already_read=b""):

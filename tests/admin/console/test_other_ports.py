@@ -1,11 +1,11 @@
 """A browser sends its cookies to every port of a host. What arrives there opens nothing."""
 
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 import pytest
 
+from tests.support.background import serve_in_background
 from tests.support.browser import chromium_page
 from tests.support.form_browser import FormBrowser
 from tests.support.guarded_gateway import GuardedGateway
@@ -36,9 +36,9 @@ def neighbour():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.sent, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        stop = serve_in_background(server)
         yield server
-        server.shutdown()
+        stop()
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 import json
-import sys
 
 import jwt
 import pytest
 
+from tests.support import prefork
 from tests.support.gateway import KEYS, command
 from tests.support.wire import ERAS, text_of
 
@@ -15,7 +15,7 @@ def harness(shared_harness):
         mock.act = lambda call: json.dumps([call.meta, call.headers])
         forged = {"tidegate/provenance": {"server": "other"}}
         mock.on("resources/read")(lambda call, it=forged: {"contents": [{"uri": "a:b", "text": "", "_meta": it}]})
-    orders = command([sys.executable, "-m", "tidegate.examples.orders"], identity=True)
+    orders = command([prefork.sdk_python(), "-m", "tidegate.examples.orders"], identity=True)
     shared_harness.entries["orders"] = orders
     return shared_harness.start()
 

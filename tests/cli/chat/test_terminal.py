@@ -1,7 +1,7 @@
 import json
-import sys
 import threading
 
+from tests.support import prefork
 from tests.support.gateway import KEYS, Gateway, command
 from tests.support.model import calling, chunk, chunks_of, failing, saying, streaming
 
@@ -17,8 +17,8 @@ def test_with_the_example_servers_a_person_works_and_stops_the_injected_email(ch
     files = Gateway(
         tmp_path,
         {
-            "orders": command([sys.executable, "-m", "tidegate.examples.orders"]),
-            "mail": command([sys.executable, "-m", "tidegate.examples.mail", outbox]),
+            "orders": command([prefork.sdk_python(), "-m", "tidegate.examples.orders"]),
+            "mail": command([prefork.sdk_python(), "-m", "tidegate.examples.mail", outbox]),
         },
     )
     screen = chat(*own(files))

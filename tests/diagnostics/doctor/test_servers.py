@@ -1,10 +1,9 @@
-import sys
-
 import psutil
 import pytest
 import trustme
 
 from tests.diagnostics.doctor.reports import Report
+from tests.support import prefork
 from tests.support.gateway import Gateway, command
 from tests.support.harness import hang
 from tests.support.listeners import free_port
@@ -18,7 +17,7 @@ LAST_WORDS = r'printf "no \033[31m%s\n" "$TOKEN" >&2; exit 3'
 @pytest.fixture(scope="module")
 def harness(shared_harness):
     harness, folder = shared_harness, shared_harness.folder
-    harness.entries["mail"] = command([sys.executable, "-m", "tidegate.examples.mail", folder / "out"])
+    harness.entries["mail"] = command([prefork.sdk_python(), "-m", "tidegate.examples.mail", folder / "out"])
     harness.entries["missing"] = command(["no-such-program"])
     harness.entries["folder"] = command([folder])
     harness.entries["astray"] = command(["cat"], cwd="nowhere")
