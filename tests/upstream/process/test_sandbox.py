@@ -139,15 +139,12 @@ def test_a_unix_socket_is_out_of_reach_in_a_listed_folder_and_with_the_network(w
 
 def test_the_gateways_files_stay_hidden_under_a_listed_path(world):
     gateway = world.gateway
-    control = (gateway.data / "running" / str(gateway.process.pid)).readlink()
     assert world.wide.can("read", world.outside)
     for folder in (gateway.config.parent, world.root / "alias/deep/gateway"):
         assert world.free.can("read", folder / gateway.config.name)
         assert not world.wide.can("read", folder / gateway.config.name)
         assert world.free("list", folder / "data")
         assert world.wide("list", folder / "data") == []
-    assert world.free("list", control.parent) == ["control"]
-    assert world.wide("list", control.parent) == []
 
 
 def test_the_gateways_files_cannot_be_changed_or_moved_under_a_writable_path(world):

@@ -4,14 +4,14 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import host_for_url
+from tidegate.core.net.local_listener import LocalListener
 from tidegate.core.net.request import HttpRequest
 from tidegate.core.net.server import ServerConnection, ServerState
-from tidegate.core.platform.sockets import private_listener
 
 DRAIN_SECONDS = 10
 
@@ -32,14 +32,6 @@ def bind(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}: it is no host name or address.") from None
 
 
-def bind_unix_socket() -> AbstractContextManager[socket.socket]:
-    """Open a socket that only this OS user can reach, for stdio bridges.
-
-    A TCP port could pass to another user's process, which the bridges would then send their keys to.
-    """
-    return private_listener("mcp", _BACKLOG)
-
-
 def own_url(host: str, sock: socket.socket) -> str:
     """Return the URL at which this machine reaches the socket. A wildcard address becomes loopback."""
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
@@ -52,6 +44,7 @@ async def serve_sockets(
     sockets: list[socket.socket],
     end_calls: Callable[[], None],
     after_drain: Callable[[], Awaitable[None]] | None = None,
+    local: LocalListener | None = None,
 ) -> AsyncIterator[ServerState]:
     """Serve until the block ends, and then drain.
 
@@ -61,13 +54,18 @@ async def serve_sockets(
     loop, new_connection = state.loop, partial(ServerConnection, state)
     # The loop gets duplicates, so that each socket's backlog can still be accepted once the loop has closed its own.
     servers = [await loop.create_server(new_connection, sock=sock.dup(), backlog=_BACKLOG) for sock in sockets]
+    local_server = asyncio.create_task(local.serve(new_connection)) if local else None
     idle_sweeper = asyncio.create_task(state.sweep_idle_connections())
 
     async def drain() -> None:
         state.is_draining = True
         for server in servers:
             server.close()
-        for waiting in [accepted for sock in sockets for accepted in _close_listener(sock)]:
+        if local_server:
+            local_server.cancel()
+            await asyncio.wait([local_server])
+        listeners = [*sockets, local.socket] if local else sockets
+        for waiting in [accepted for sock in listeners for accepted in _close_listener(sock)]:
             await loop.connect_accepted_socket(new_connection, waiting)
         await asyncio.sleep(0)  # Lets the connections that were just accepted register themselves.
         await state.drain()
@@ -91,8 +89,8 @@ async def serve_sockets(
 def _close_listener(listener: socket.socket) -> list[socket.socket]:
     """Close a listening socket, and return the connections in its backlog, which closing would reset."""
     accepted: list[socket.socket] = []
-    listener.setblocking(False)
-    with listener, suppress(OSError):
+    with suppress(OSError), listener:
+        listener.setblocking(False)
         while len(accepted) < _BACKLOG:
             accepted.append(listener.accept()[0])
     return accepted

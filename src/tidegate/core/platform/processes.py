@@ -130,6 +130,14 @@ def login_name() -> str:
     return str(os.getuid())
 
 
+def process_exists(pid: int) -> bool:
+    """Whether this user has a process with this id."""
+    with suppress(OSError):
+        os.kill(pid, 0)
+        return True
+    return False
+
+
 def kill_group(pid: int) -> None:
     """Kill a child and everything that it started, at once."""
     signal_group(pid, signal.SIGKILL)

@@ -1,28 +1,41 @@
 """Local (Unix domain) sockets, which only this user can reach, and one port shared by several processes."""
 
 import asyncio
+import errno
 import os
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _ESTABLISHED = "01"
 
 
 @contextmanager
-def private_listener(name: str, backlog: int | None = None) -> Iterator[socket.socket]:
-    """Listen on a local socket in a new private folder, which is removed afterwards.
+def private_listener(path: Path, backlog: int) -> Iterator[socket.socket]:
+    """Listen on a local socket at `path`, whose folder must be private, and remove the socket afterwards.
 
-    The folder is in /tmp because a socket's path is limited to about 100 bytes, which a data folder's may exceed.
+    A socket's path is limited to about 100 bytes, and some file systems hold no sockets. The socket is then in a new
+    private folder in /tmp.
     """
-    with (
-        tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp") as folder,
-        socket.create_server(f"{folder}/{name}", family=socket.AF_UNIX, backlog=backlog) as sock,
-    ):
-        yield sock
+    with ExitStack() as stack:
+        try:
+            path.unlink(missing_ok=True)
+            sock = socket.create_server(str(path), family=socket.AF_UNIX, backlog=backlog)
+            stack.callback(path.unlink, missing_ok=True)
+        except OSError:
+            folder = tempfile.TemporaryDirectory(prefix="tidegate-", dir="/tmp", ignore_cleanup_errors=True)
+            address = f"{stack.enter_context(folder)}/{path.name}"
+            sock = socket.create_server(address, family=socket.AF_UNIX, backlog=backlog)
+        yield stack.enter_context(sock)
+
+
+def is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.setblocking(False)
+        return sock.connect_ex(str(path)) in (0, errno.EAGAIN)
 
 
 async def connect_local(path: str) -> socket.socket:

@@ -11,6 +11,7 @@ from tidegate.config import Config
 from tidegate.config.storage_location import StorageLocation, write_pointer_file
 from tidegate.core.clock import timestamp
 from tidegate.core.errors import UserError
+from tidegate.core.net.local_listener import LocalListener
 from tidegate.core.platform.signals import on_reload_signal, request_stop
 from tidegate.core.version import __version__
 from tidegate.core.wire.codec import Object
@@ -27,14 +28,13 @@ _WATCH_INTERVAL = 0.3
 class ControlServer:
     """Lets commands and signals control one gateway process.
 
-    `socket` is the path of its private listener for connected apps. `stop` replaces the usual way to stop, for a
-    worker.
+    `private` is its listener for connected apps. `stop` replaces the usual way to stop, for a worker.
     """
 
     runtime: Runtime
     read_config: Callable[[], Config]
     url: str | None
-    socket: str | None = None
+    private: LocalListener | None = None
     is_on_demand: bool = field(default=False, kw_only=True)
     stop: Callable[[], None] = field(default=request_stop, kw_only=True)
     _started_at: str = field(default_factory=timestamp, init=False)
@@ -66,7 +66,7 @@ class ControlServer:
             self.runtime.reloader.reload_app_rules()
             return reply
         if command["do"] == "locate":
-            return reply | {"socket": self.socket}
+            return reply | {"socket": str(self.private.path) if self.private else None}
         if command["do"] == "supply":
             await self._add_env_vars(command["variables"])
             return reply

@@ -10,13 +10,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from tidegate.core.errors import UserError
-from tidegate.core.platform.files import link_and_target_share_owner, make_private_folder
-from tidegate.core.platform.processes import login_name
-from tidegate.core.platform.sockets import open_local_stream, private_listener
+from tidegate.core.net.local_listener import CHECK_INTERVAL, LocalListener, remove_sockets
+from tidegate.core.platform.files import link_and_target_share_owner
+from tidegate.core.platform.processes import login_name, process_exists
+from tidegate.core.platform.sockets import is_listening, open_local_stream
 from tidegate.core.wire import jsonrpc
 from tidegate.core.wire.codec import Object, encode
 
-_SOCKET_DIR = "running"
+_LINK_DIR = "running"
+_POLLS = 20
 _RESPONSE_TIMEOUT = 60
 
 
@@ -34,44 +36,58 @@ async def serve_control_socket(data_dir: Path, handler: Callable[[Object], Await
             await writer.drain()
         writer.close()
 
-    link = data_dir / _SOCKET_DIR / str(os.getpid())
-    make_private_folder(link.parent, parents=False)
-    with private_listener("control") as sock:
-        server = await asyncio.start_server(serve, sock=sock.dup())
-        link.unlink(missing_ok=True)
-        link.symlink_to(sock.getsockname())
+    for link in _links(data_dir):
+        if not link.exists():  # If its gateway lives, that one makes the link again.
+            link.unlink(missing_ok=True)
+    with LocalListener(data_dir, "control", data_dir / _LINK_DIR / str(os.getpid())) as listener:
+        serving = listener.serve(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), serve))
+        task = asyncio.create_task(serving)
         try:
             yield
         finally:
-            link.unlink(missing_ok=True)
-            server.close()
+            task.cancel()
+            await asyncio.wait([task])
 
 
 def is_running(data_dir: Path) -> bool:
-    return any(link.exists() for link in (data_dir / _SOCKET_DIR).glob("*"))
+    return any(is_listening(link.resolve()) for link in _links(data_dir))
 
 
 async def broadcast_command(data_dir: Path, command: Object) -> list[Object]:
     """Send a command to each gateway, and return their replies. Each worker and each `tidegate stdio` is one."""
     answers = []
-    for link in sorted((data_dir / _SOCKET_DIR).glob("*")):
+    for link in _links(data_dir):
         try:
+            await _wait_for_socket(link)
             if not link_and_target_share_owner(link):
-                continue  # After a reboot, anyone can take the name that the link leads to.
+                continue  # After a reboot, anyone can take a name in /tmp.
             async with asyncio.timeout(_RESPONSE_TIMEOUT):
                 reader, writer = await open_local_stream(link.readlink())
                 writer.write(encode(command) + b"\n")
                 answer = await reader.read()
                 writer.close()
-        except (ConnectionError, FileNotFoundError):
-            link.unlink(missing_ok=True)  # That gateway was killed.
-        except PermissionError:
-            continue
+        except ConnectionRefusedError:  # That gateway was killed.
+            link.unlink(missing_ok=True)
+            remove_sockets(data_dir, link.name)
+        except (ConnectionError, FileNotFoundError, PermissionError):
+            continue  # The link stays: with a private /tmp, it may be only this process that cannot follow it.
         except TimeoutError:
             raise UserError(f"The gateway with pid {link.name} does not answer.") from None
         else:
             answers += [jsonrpc.parse(answer)] if answer else []
     return answers
+
+
+def _links(data_dir: Path) -> list[Path]:
+    return sorted(link for link in (data_dir / _LINK_DIR).glob("*") if link.name.isdecimal())
+
+
+async def _wait_for_socket(link: Path) -> None:
+    """If a running gateway's socket has been removed, give it the time that it needs to make a new one."""
+    for _ in range(_POLLS):
+        if link.exists() or not link.is_symlink() or not process_exists(int(link.name)):
+            return
+        await asyncio.sleep(2 * CHECK_INTERVAL / _POLLS)
 
 
 def os_user() -> str:

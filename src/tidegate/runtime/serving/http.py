@@ -12,6 +12,7 @@ from tidegate.auth.identity.authenticator import Authenticator
 from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.config.model import Config
 from tidegate.core.net.listener import own_url, serve_sockets
+from tidegate.core.net.local_listener import LocalListener
 from tidegate.core.principal import Principal
 from tidegate.core.session import Window
 from tidegate.endpoint.http.app import HttpApp, MetricsRenderer
@@ -154,12 +155,16 @@ async def serve_http(
     host: str,
     *,
     requires_auth: bool = True,
-    private: socket.socket | None = None,
+    private: LocalListener | None = None,
     reload: Callable[[str], Awaitable[object]] | None = None,
     worker_metrics: MetricsRenderer | None = None,
     is_on_demand: bool = False,
 ) -> AsyncIterator[RunningServer]:
-    """Serve until the block ends, and then drain. `private` is the Unix socket that connected apps use."""
+    """Serve until the block ends, and then drain.
+
+    `private` is the Unix socket that connected apps use. A TCP port could pass to another user's process, which they
+    would then send their keys to.
+    """
     runtime.public_url.set_own_url(own_url(host, sock))
     service = HttpService(
         runtime,
@@ -172,8 +177,8 @@ async def serve_http(
     )
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(service.running())
-        sockets, mcp = [sock, *filter(None, [private])], service.mcp
-        listener = serve_sockets(service.app.handle, sockets, mcp.end_calls, mcp.drain_forwarded)
+        mcp = service.mcp
+        listener = serve_sockets(service.app.handle, [sock], mcp.end_calls, mcp.drain_forwarded, private)
         state = await stack.enter_async_context(listener)
         stack.callback(mcp.end_streams)
         stack.callback(service.windows.end_streams)

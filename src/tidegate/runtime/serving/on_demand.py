@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from tidegate.config import Config, load_config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
-from tidegate.core.net.listener import bind, bind_unix_socket, own_url
+from tidegate.core.net.listener import bind, own_url
+from tidegate.core.net.local_listener import LocalListener
 from tidegate.runtime.build import open_runtime
 from tidegate.runtime.serving import progress, signals
 from tidegate.runtime.serving.control import ControlServer
@@ -28,13 +29,13 @@ def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Call
     def read_config() -> Config:
         return config_for_host(load_config(path, defer_missing=True), _HOST)
 
-    async def run(sock: socket.socket, private: socket.socket) -> None:
-        address = own_url(_HOST, sock), private.getsockname()
+    async def run(sock: socket.socket) -> None:
         async with (
             open_runtime(config, data, progress.report_health, is_service=True) as runtime,
             AsyncExitStack() as stack,
         ):
-            control = ControlServer(runtime, read_config, *address, is_on_demand=True)
+            private = stack.enter_context(LocalListener(data, "mcp"))
+            control = ControlServer(runtime, read_config, own_url(_HOST, sock), private, is_on_demand=True)
             await stack.enter_async_context(control.run(data, watch=False))
             serving = serve_http(runtime, sock, _HOST, private=private, reload=control.reload, is_on_demand=True)
             http_service = await stack.enter_async_context(serving)
@@ -45,8 +46,8 @@ def run_on_demand(path: Path, data: Path, last_port: int | None, save_port: Call
             await http_service.wait_until_idle(max(_IDLE_TIMEOUT, config.guard.approval_timeout))
 
     config = read_config()
-    with _bind(config, last_port, save_port) as sock, bind_unix_socket() as private:
-        signals.run_async(run(sock, private), is_service=True)
+    with _bind(config, last_port, save_port) as sock:
+        signals.run_async(run(sock), is_service=True)
 
 
 def _bind(config: Config, last_port: int | None, save_port: Callable[[int], None]) -> socket.socket:

@@ -14,7 +14,8 @@ from tidegate.auth.identity.key_cache import KeyCache
 from tidegate.config import Config
 from tidegate.core.errors import UserError
 from tidegate.core.hosts import is_loopback
-from tidegate.core.net.listener import bind, bind_unix_socket, own_url
+from tidegate.core.net.listener import bind, own_url
+from tidegate.core.net.local_listener import LocalListener
 from tidegate.core.platform.signals import request_stop
 from tidegate.core.platform.sockets import sockets_for_workers
 from tidegate.core.principal import OWNER
@@ -52,11 +53,12 @@ def run_gateway(
         on_health = worker.report_health if worker else progress.report_health
         stop = partial(channel.notify, "stop") if channel else request_stop
         async with AsyncExitStack() as stack:
-            enter, private = stack.enter_async_context, stack.enter_context(bind_unix_socket())
+            enter = stack.enter_async_context
             if channel:
                 await enter(channel.open())
             runtime = await enter(open_runtime(config, data, on_health, is_service=True, supervisor=channel))
-            control_server = ControlServer(runtime, read_for_this_host, url, private.getsockname(), stop=stop)
+            private = stack.enter_context(LocalListener(data, "mcp"))
+            control_server = ControlServer(runtime, read_for_this_host, url, private, stop=stop)
             await enter(control_server.run(data, watch=watch))
 
             async def reload(user: str) -> None:

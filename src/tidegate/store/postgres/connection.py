@@ -104,7 +104,7 @@ def terminate_after(seconds: float, connection: asyncpg.Connection) -> Iterator[
     timer = asyncio.get_running_loop().call_later(seconds, terminate)
     try:
         yield
-    except _ERRORS:
+    except Exception:  # Not only the driver's errors: it can trip over a connection that is closed under it.
         if has_timed_out:
             raise TimeoutError from None
         raise

@@ -76,8 +76,6 @@ def _plan_for(command: Command, sandbox: SandboxConfig, data_dir: Path, package_
             mounts.hide(file)
             masked.append(file)
     mounts.hide(data_dir)
-    for control in _TMP.glob("tidegate-*/control") if mounts.is_visible(_TMP) else ():
-        mounts.hide(control.parent)
     if package_dir:
         mounts.mount(package_dir, MountAccess.READ)
 
