@@ -110,7 +110,7 @@ def test_many_users_fill_neither_one_server_nor_the_gateway():
 
     def fly(user, server):
         caller = SimpleNamespace(principal=SimpleNamespace(user=str(user)))
-        flight = context.CallContext(SimpleNamespace(caller=caller))
+        flight = context.CallContext(SimpleNamespace(caller=caller, batch_id=None))
         flight.server = SimpleNamespace(name=server)
         try:
             running.add(flight, 1)
