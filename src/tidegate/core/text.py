@@ -1,7 +1,7 @@
 """Makes others' text safe to show, and short enough."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -61,3 +61,13 @@ def join_limited(items: Collection[T], limit: int, format_item: Callable[[T], st
 def word_set(text: str) -> frozenset[str]:
     """Split a text at white space into a set, for writing long lists of words."""
     return frozenset(text.split())
+
+
+def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """Count the characters, words or lines that two texts share at their start, and then at the end of the rest."""
+    start = _common_length(old, new)
+    return start, _common_length(old[start:][::-1], new[start:][::-1])
+
+
+def _common_length(old: Sequence[str], new: Sequence[str]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

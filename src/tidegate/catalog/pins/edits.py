@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from tidegate.catalog.pins.observed import digest_of
+from tidegate.core.text import common_ends
 
 _MAX_COMPARED_WORDS = 1_000
 """Comparing is quadratic, so a longer passage counts as replaced."""
@@ -42,8 +43,7 @@ def changed_fields(before: Any, after: Any) -> dict[FieldPath, tuple[Any, Any]]:
 
 def word_diff(before: str, after: str) -> list[Span]:
     old, new = _WORD.findall(before), _WORD.findall(after)
-    start = _count_shared(old, new)
-    end = _count_shared(old[start:][::-1], new[start:][::-1])
+    start, end = common_ends(old, new)
     head, tail = old[:start], old[len(old) - end :]
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     is_short = max(len(old), len(new)) <= _MAX_COMPARED_WORDS
@@ -55,12 +55,6 @@ def word_diff(before: str, after: str) -> list[Span]:
         at_old, at_new = in_old + size, in_new + size
         spans.append(Span("kept", "".join(old[in_old:at_old])))
     return [span for span in (*spans, Span("kept", "".join(tail))) if span.text]
-
-
-def _count_shared(old: list[str], new: list[str]) -> int:
-    return next(
-        (at for at, (was, now) in enumerate(zip(old, new, strict=False)) if was != now), min(len(old), len(new))
-    )
 
 
 def edit_digests(before: Any, after: Any) -> list[str]:

@@ -1,6 +1,5 @@
 """`tidegate approvals`: lists, shows, approves and denies held calls."""
 
-import shlex
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -204,12 +203,12 @@ def undo(approval_id: ApprovalId, config_file: options.ConfigFile = None, data: 
 
 
 def _decision_commands(prompt: HoldPrompt, config_file: Path | None, data: Path | None) -> list[str]:
-    given = [word for pair in (("--config", config_file), ("--data", data)) if pair[1] for word in map(str, pair)]
+    where = options.repeated(config_file, data)
     lines = ["", "To decide:"]
     for choice in prompt.choices.values():
         verb, *flags = _COMMANDS[choice.id].split()
-        command = shlex.join(["tidegate", "approvals", verb, prompt.approval.id, *flags, *given])
-        lines += [f"  {choice.label}", f"    {command}"]
+        command = " ".join(["tidegate", "approvals", verb, prompt.approval.id, *flags])
+        lines += [f"  {choice.label}", f"    {command}{where}"]
     return [*lines, "To set other terms, see `tidegate approvals approve --help`."]
 
 

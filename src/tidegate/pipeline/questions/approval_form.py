@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from tidegate.core.call import Call
 from tidegate.core.errors import UserError
+from tidegate.core.lru import lru_put
 from tidegate.core.session import Window
 from tidegate.core.verdict import Reason
 from tidegate.core.wire.capabilities import ELICITATION, lacking
@@ -60,9 +61,7 @@ class ApprovalForms:
         options = [{"const": choice.id, "title": choice.label} for choice in choices]
         schema = {"type": "object", "properties": {FIELD: field | {"oneOf": options}}, "required": [FIELD]}
         forms, form_id = self._open.setdefault(window, {}), secrets.token_urlsafe(12)
-        forms[form_id] = approval_id
-        if len(forms) > MAX_PENDING:
-            del forms[next(iter(forms))]
+        lru_put(forms, form_id, approval_id, MAX_PENDING)
         return form_id, {"method": ELICITATION, "params": {"message": "\n".join(message), "requestedSchema": schema}}
 
     async def apply_answer(self, call: Call, form_id: str, answer: Object) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 from enum import StrEnum
 from itertools import groupby
-from os.path import commonprefix
 from typing import NamedTuple
 
+from tidegate.core.text import common_ends
 from tidegate.security.approvals.visible_text import look_alikes_in, marker, spell_out, visible
 
 CONTEXT_LINES = 3
@@ -57,8 +57,7 @@ class Differ:
         return lines
 
     def _runs(self, old: list[str], new: list[str]) -> Iterator[tuple[bool, slice, slice]]:
-        start = _common_length(old, new)
-        end = _common_length(old[start:][::-1], new[start:][::-1])
+        start, end = common_ends(old, new)
         old_end, new_end = len(old) - end, len(new) - end
         yield True, slice(0, start), slice(0, start)
         for tag, *bounds in _BoundedMatcher(self, old[start:old_end], new[start:new_end]).get_opcodes():
@@ -88,10 +87,6 @@ def _split(text: str, shows_ending: bool) -> list[str]:
     if shows_ending and not text.endswith("\n"):
         lines[-1] += "\n"
     return lines
-
-
-def _common_length(old: Sequence[str], new: Sequence[str]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
 
 
 def _ending(line: str) -> str:
@@ -127,8 +122,7 @@ def _replaced(old: list[str], new: list[str]) -> list[Line]:
 def _against(line: str, other: str, kind: LineKind) -> Line:
     """Show a line with the part that differs. Where that is tiny, only its characters' numbers may tell them apart."""
     text, other = line.removesuffix("\n"), other.removesuffix("\n")
-    start = len(commonprefix([text, other]))  # noqa: RUF071 (these are not paths)
-    same_end = len(commonprefix([text[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    start, same_end = common_ends(text, other)
     end, visible_end = len(text) - same_end, len(text.removesuffix("\r").rstrip(" "))
     is_tiny = max(end, len(other) - same_end) - start <= _MAX_SPELLED_CHANGE
     if end >= visible_end:  # Trailing spaces are marked as one run.
